@@ -1,0 +1,1 @@
+"""Kaldi's files: token streams, declared fields, matrices, specifiers and tables."""

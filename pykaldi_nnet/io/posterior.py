@@ -1,0 +1,122 @@
+"""Posteriors: for each frame, a list of (label, weight) pairs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pykaldi_nnet.errors import NnetError, shown
+from pykaldi_nnet.io.arrays import parse_floats, parse_ints
+from pykaldi_nnet.io.codec import Codec
+from pykaldi_nnet.io.entries import CELL, cell_bytes, cell_values
+from pykaldi_nnet.io.signatures import mistaken
+from pykaldi_nnet.io.stream import Reader, Writer
+
+_WANTED = "a posterior (ali-to-post makes them from alignments)"
+
+
+@dataclass(frozen=True, eq=False)
+class Posterior:
+    """Frame t has `counts[t]` pairs; `labels` and `weights` hold all pairs in frame order."""
+
+    counts: NDArray[np.integer[Any]]
+    labels: NDArray[np.int32]
+    weights: NDArray[np.float32]
+
+    @classmethod
+    def of_alignment(cls, labels: NDArray[np.integer[Any]]) -> "Posterior":
+        frames = len(labels)
+        return cls(np.ones(frames, np.int32), labels.astype(np.int32), np.ones(frames, np.float32))
+
+    @classmethod
+    def concatenate(cls, parts: Sequence["Posterior"]) -> "Posterior":
+        return cls(
+            np.concatenate([part.counts for part in parts]),
+            np.concatenate([part.labels for part in parts]),
+            np.concatenate([part.weights for part in parts]),
+        )
+
+    def __len__(self) -> int:
+        return len(self.counts)
+
+    @cached_property
+    def starts(self) -> NDArray[np.intp]:
+        """Where each frame's pairs begin, and after them where the last frame's end."""
+        return np.concatenate([[0], np.cumsum(self.counts)], dtype=np.intp)
+
+    @cached_property
+    def frames(self) -> NDArray[np.intp]:
+        """The frame of each pair."""
+        return np.repeat(np.arange(len(self)), self.counts)
+
+    def __getitem__(self, frames: slice | NDArray[np.integer[Any]]) -> "Posterior":
+        """The chosen frames, in the order given."""
+        counts = self.counts[frames]
+        shifts = self.starts[:-1][frames] - (np.cumsum(counts) - counts)
+        pairs = np.repeat(shifts, counts) + np.arange(counts.sum())
+        return Posterior(counts, self.labels[pairs], self.weights[pairs])
+
+    def merged(self) -> "Posterior":
+        """The same with the weights of a label that a frame lists twice added up."""
+        if self.counts.max(initial=0) <= 1:
+            return self
+        keys = (self.frames.astype(np.int64) << 32) + self.labels.view(np.uint32)
+        _, first, which = np.unique(keys, return_index=True, return_inverse=True)
+        counts = np.bincount(self.frames[first], minlength=len(self))
+        weights = np.bincount(which, self.weights).astype(np.float32)
+        return Posterior(counts, self.labels[first], weights)
+
+
+def _of_cells(counts: NDArray[Any], pairs: NDArray[np.int32]) -> Posterior:
+    return Posterior(counts, pairs[0::2].copy(), pairs[1::2].copy().view(np.float32))
+
+
+def _read_binary(reader: Reader) -> Posterior:
+    if reader.peek() != b"\4":
+        raise mistaken(reader, _WANTED)
+    frames = reader.count()
+    # Nearly all posteriors have one pair a frame, and can then be read in one piece.
+    length = 3 * frames * CELL.itemsize
+    if frames < 1 << 24 and len(data := reader.peek(length)) == length:
+        cells = np.frombuffer(data, CELL).reshape(frames, 3)
+        if (cells["value"][:, 0] == 1).all() and (cells["size"] == 4).all():
+            reader.read(length)
+            return _of_cells(np.ones(frames, np.int32), cells["value"][:, 1:].ravel())
+    try:
+        pieces = [reader.read(2 * CELL.itemsize * reader.count()) for _ in range(frames)]
+    except NnetError as error:
+        raise NnetError(f"{error}; the entry is damaged, or is not {_WANTED}") from None
+    counts = np.fromiter(map(len, pieces), np.intp, frames) // (2 * CELL.itemsize)
+    return _of_cells(counts, cell_values(b"".join(pieces), _WANTED))
+
+
+def _read_text(reader: Reader) -> Posterior:
+    line = reader.line()
+    *groups, rest = line.replace(b"[", b"[ ").split(b"]")
+    frames = [group.split() for group in groups]
+    if rest.strip() or any(words[:1] != [b"["] or len(words) % 2 == 0 for words in frames):
+        raise NnetError(f"expected {_WANTED}, like [ 3 1 ] [ 4 0.5 7 0.5 ], found {shown(line)}")
+    words = [word for frame in frames for word in frame[1:]]
+    counts = np.array([len(frame) // 2 for frame in frames], np.intp)
+    with np.errstate(over="ignore"):
+        weights = parse_floats(words[1::2]).astype(np.float32)
+    return Posterior(counts, parse_ints(words[0::2]), weights)
+
+
+def _write(writer: Writer, posterior: Posterior) -> None:
+    if writer.binary:
+        pairs = np.column_stack([posterior.labels, posterior.weights.view(np.int32)]).ravel()
+        writer.int32(len(posterior))
+        writer.write(cell_bytes(np.insert(pairs, 2 * posterior.starts[:-1], posterior.counts)))
+        return
+    labels, weights = posterior.labels.tolist(), posterior.weights.tolist()
+    words = [b"%d %.7g " % pair for pair in zip(labels, weights, strict=True)]
+    frames = (b"".join(words[start:end]) for start, end in pairwise(posterior.starts.tolist()))
+    writer.write(b"".join(b"[ %b] " % frame for frame in frames) + b"\n")
+
+
+POSTERIOR = Codec(lambda reader: (_read_binary if reader.binary else _read_text)(reader), _write)
