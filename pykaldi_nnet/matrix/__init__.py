@@ -1,0 +1,1 @@
+"""Arithmetic on numpy or CuPy arrays: device choice, GEMM and fused element-wise kernels."""

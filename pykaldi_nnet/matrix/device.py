@@ -1,0 +1,128 @@
+"""Where arrays live. CuPy is imported only when a GPU is asked for."""
+
+import importlib.util
+import sys
+import time
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pykaldi_nnet.errors import NnetError
+from pykaldi_nnet.logs import log
+
+Array = NDArray[Any]
+"""A numpy array, or a CuPy array, which has the same interface."""
+
+UseGpu = Literal["yes", "no", "optional", "wait"]
+
+_RETRY_SECONDS = 5
+_TF32_MATH_MODE = 3  # cuBLAS's CUBLAS_TF32_TENSOR_OP_MATH
+# CUDA's cudaErrorMemoryAllocation and cudaErrorDevicesUnavailable: another job has the card.
+_BUSY = (2, 46)
+
+
+def namespace(array: Array) -> Any:
+    """The library, numpy or cupy, that `array` belongs to."""
+    return np if isinstance(array, np.ndarray | np.generic) else sys.modules["cupy"]
+
+
+def to_host(array: Array) -> Array:
+    return array if namespace(array) is np else array.get()  # type: ignore[attr-defined]
+
+
+def empty(like: Array, *shape: int) -> Array:
+    """An uninitialised array of the type of `like`, on its device."""
+    array: Array = namespace(like).empty(shape, like.dtype)
+    return array
+
+
+def zeros(like: Array, *shape: int) -> Array:
+    array: Array = namespace(like).zeros(shape, like.dtype)
+    return array
+
+
+def beside(like: Array, array: Array) -> Array:
+    """`array`, on the device of `like`."""
+    moved: Array = namespace(like).asarray(array)
+    return moved
+
+
+def all_finite(array: Array) -> bool:
+    # Two plain passes: unlike a sum they cannot overflow, and they need no mask.
+    return array.size == 0 or bool(np.isfinite([float(array.min()), float(array.max())]).all())
+
+
+def seeded(seed: int, xp: Any = np) -> Any:
+    """A generator for any of Kaldi's seeds, which may be negative."""
+    return xp.random.default_rng(seed % 2**32)
+
+
+@dataclass(frozen=True)
+class Device:
+    xp: Any = np
+
+    @property
+    def is_gpu(self) -> bool:
+        return self.xp is not np
+
+    def put(self, array: Array) -> Array:
+        """`array` on this device; not a copy if it is there already."""
+        moved: Array = self.xp.asarray(array if self.is_gpu else to_host(array))
+        return moved
+
+
+CPU = Device()
+
+
+def cupy_installed() -> bool:
+    return importlib.util.find_spec("cupy") is not None
+
+
+def select_device(use_gpu: UseGpu = "yes", *, tf32: bool = False) -> Device:
+    """Follow Kaldi's `--use-gpu`. Without CuPy this behaves as a CPU build of Kaldi does."""
+    if use_gpu == "no":
+        return CPU
+    if not cupy_installed():
+        log.info("Running on the CPU: CuPy is not installed (the gpu extra brings it)")
+        return CPU
+    while True:
+        try:
+            return _claim_gpu(tf32)
+        except (ImportError, RuntimeError, OSError) as error:
+            reason = " ".join(str(error).split())
+            if use_gpu == "optional":
+                log.info("Running on the CPU: no usable GPU (%s)", reason)
+                return CPU
+            if use_gpu != "wait" or getattr(error, "status", None) not in _BUSY:
+                raise NnetError(
+                    f"no usable GPU ({reason}); --use-gpu=no or =optional runs on the CPU"
+                ) from None
+            log.info("Waiting for a GPU (%s)", reason)
+            time.sleep(_RETRY_SECONDS)
+
+
+def _claim_gpu(tf32: bool) -> Device:
+    """Take the visible card with the most free memory."""
+    import cupy
+
+    runtime = cupy.cuda.runtime
+    failure = RuntimeError("no CUDA device is visible")
+    free: dict[int, int] = {}
+    for number in range(runtime.getDeviceCount()):
+        try:
+            runtime.setDevice(number)
+            free[number] = runtime.memGetInfo()[0]
+        except runtime.CUDARuntimeError as error:
+            failure = error
+    if not free:
+        raise failure
+    best = max(free, key=lambda number: free[number])
+    runtime.setDevice(best)
+    handle = cupy.cuda.get_cublas_handle()
+    if tf32:
+        cupy.cuda.cublas.setMathMode(handle, _TF32_MATH_MODE)
+    name = runtime.getDeviceProperties(best)["name"].decode()
+    log.info("Running on GPU %d: %s, %d MB free", best, name, free[best] >> 20)
+    return Device(cupy)
