@@ -1,0 +1,64 @@
+"""The command line. Every launcher calls `main`, which loads only the tool it was named after."""
+
+import gc
+import importlib
+import os
+import signal
+import sys
+from typing import TYPE_CHECKING, NoReturn
+
+if TYPE_CHECKING:
+    from pykaldi_nnet.cli.tool import Tool
+
+_TOOLS = "pykaldi_nnet.cli.tools"
+
+
+def tool_names() -> list[str]:
+    modules = os.listdir(os.path.join(os.path.dirname(__file__), "tools"))
+    return sorted(name[:-3].replace("_", "-") for name in modules if name[0].isalpha())
+
+
+def load_tool(name: str) -> "Tool":
+    """The tool `a-b` is the function `a_b` in the module `tools/a_b.py`."""
+    identifier = name.replace("-", "_")
+    tool: Tool = getattr(importlib.import_module(f"{_TOOLS}.{identifier}"), identifier)
+    return tool
+
+
+def _keep_freed_memory() -> None:
+    """Have glibc reuse large blocks; by default each minibatch would fault its pages in anew."""
+    if sys.platform == "linux":
+        import ctypes
+
+        trim_threshold, mmap_threshold = -1, -3
+        if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+            mallopt(mmap_threshold, 1 << 25)
+            mallopt(trim_threshold, 1 << 28)
+
+
+def _terminate(number: int, _: object) -> NoReturn:
+    raise SystemExit(128 + number)  # unwinds, so that partial files and child processes go
+
+
+def main() -> NoReturn:
+    name = os.path.basename(sys.argv[0])
+    if name not in tool_names():
+        sys.exit("usage: python -m pykaldi_nnet TOOL ...\n\n  " + "\n  ".join(tool_names()))
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, _terminate)
+    _keep_freed_memory()
+    gc.disable()  # imports make no garbage, and collecting during them is a tenth of their time
+    tool = load_tool(name)
+    gc.freeze()
+    gc.enable()
+    try:
+        status = tool.run(sys.argv[1:])
+    except SystemExit as stop:
+        status = int(stop.code or 0)
+    gc.collect()  # closes abandoned tables, which ends their commands
+    sys.stderr.flush()
+    if 128 < status < 128 + signal.NSIG:  # die of the signal, as shells and parents expect
+        signal.signal(status - 128, signal.SIG_DFL)
+        signal.raise_signal(status - 128)
+    os._exit(status)  # all output is flushed; tearing down the interpreter would only add time

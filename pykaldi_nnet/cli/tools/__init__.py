@@ -1,0 +1,1 @@
+"""One module for each tool, holding one function of the same name."""

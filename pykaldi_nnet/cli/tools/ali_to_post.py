@@ -1,0 +1,17 @@
+from pykaldi_nnet.cli.tool import tool
+from pykaldi_nnet.io.entries import ALIGNMENT
+from pykaldi_nnet.io.posterior import POSTERIOR, Posterior
+from pykaldi_nnet.io.tables import TableWriter, read_table
+from pykaldi_nnet.logs import log
+
+
+@tool
+def ali_to_post(alignment_rspecifier: str, posterior_wspecifier: str) -> int:
+    """Turn alignments into posteriors that give each frame's label the weight 1."""
+    done = 0
+    with TableWriter(posterior_wspecifier, POSTERIOR) as writer:
+        for key, labels in read_table(alignment_rspecifier, ALIGNMENT):
+            writer.write(key, Posterior.of_alignment(labels))
+            done += 1
+    log.info("Converted %d alignments.", done)
+    return 0 if done else 1

@@ -1,0 +1,1 @@
+"""nnet1: networks that are a chain of components, their losses and their trainers."""

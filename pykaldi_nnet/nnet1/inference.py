@@ -1,0 +1,129 @@
+"""Running a network over many utterances, batched so that its products are large."""
+
+import math
+from collections.abc import Iterable, Iterator
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+
+from pykaldi_nnet.errors import require
+from pykaldi_nnet.logs import log
+from pykaldi_nnet.matrix.device import Array, all_finite, empty, namespace, to_host
+from pykaldi_nnet.matrix.fusion import fused
+from pykaldi_nnet.nnet1.component import Reach
+from pykaldi_nnet.nnet1.components.activations import Softmax
+from pykaldi_nnet.nnet1.frontend import FrontEnd
+from pykaldi_nnet.nnet1.losses import LOG_FLOOR
+from pykaldi_nnet.nnet1.network import Nnet
+from pykaldi_nnet.nnet1.streams import Streams
+from pykaldi_nnet.threads import parallel_map
+
+Utterances = list[tuple[str, Array]]
+
+_CPU_ROWS, _GPU_ROWS = 1024, 16384
+_RECURRENT_FACTOR = 8  # a time loop needs many streams before its products are efficient
+_MAX_STREAMS = 64
+
+
+def _by_frame(nnet: Nnet, parts: list[Array]) -> list[Array]:
+    xp = namespace(parts[0])
+    x = xp.concatenate(parts) if len(parts) > 1 else parts[0]
+    pieces = math.ceil(len(x) / (2 * _CPU_ROWS if xp is np else _GPU_ROWS))
+    if pieces <= 1:
+        y = nnet.forward(x)
+    else:
+        y, height = empty(x, len(x), nnet.output_dim), math.ceil(len(x) / pieces)
+        for start in range(0, len(x), height):
+            y[start : start + height] = nnet.forward(x[start : start + height])
+    return list(xp.split(y, np.cumsum([len(part) for part in parts[:-1]], dtype=int).tolist()))
+
+
+def _by_stream(nnet: Nnet, parts: list[Array]) -> list[Array]:
+    streams = Streams([len(part) for part in parts])
+    return streams.separate(nnet.forward(streams.interleave(parts), streams))
+
+
+def _by_matrix(nnet: Nnet, parts: list[Array]) -> list[Array]:
+    return [nnet.forward(part) for part in parts]
+
+
+_RUNNERS = {Reach.FRAME: _by_frame, Reach.STREAM: _by_stream, Reach.MATRIX: _by_matrix}
+
+
+def forward_many(nnet: Nnet, utterances: list[Array]) -> list[Array]:
+    """`nnet.forward` of each utterance, with each run of components batched as it allows."""
+    for reach, run in groupby(nnet, lambda component: component.reach):
+        utterances = _RUNNERS[reach](Nnet(run), utterances)
+    return utterances
+
+
+def log_priors(counts: Array, floor: float = 1e-10) -> Array:
+    """Of class counts. A class rarer than `floor` gets one so large that no decoder picks it."""
+    require(
+        all_finite(counts) and counts.min(initial=0) >= 0 and counts.sum() > 0,
+        "class frame counts must be finite, not negative, and not all zero",
+    )
+    shares = counts / counts.sum()
+    log.info("Floored %d pdf-priors, which disables them in decoding", (shares < floor).sum())
+    priors: Array = np.log(shares + LOG_FLOOR)
+    priors[shares < floor] = np.sqrt(np.finfo(np.float32).max)
+    return priors
+
+
+@fused
+def _floored_log(y: Any) -> Any:
+    return np.log(y + LOG_FLOOR)
+
+
+def _groups(entries: Iterable[tuple[str, Array]], rows: int, padded: bool) -> Iterator[Utterances]:
+    group: Utterances = []
+    total = longest = 0
+    for key, features in entries:
+        if not features.size:
+            log.warning("%s, no frames; skipping it", key)
+            continue
+        total, longest = total + len(features), max(longest, len(features))
+        size = longest * (len(group) + 1) if padded else total
+        if group and (size > rows or (padded and len(group) == _MAX_STREAMS)):
+            yield group
+            group, total, longest = [], len(features), len(features)
+        group.append((key, features))
+    if group:
+        yield group
+
+
+def forward_table(
+    nnet: Nnet,
+    front_end: FrontEnd,
+    entries: Iterable[tuple[str, Array]],
+    apply_log: bool = False,
+    offsets: Array | None = None,
+) -> Iterator[tuple[str, Array]]:
+    """Each utterance's output, or its logarithm, plus `offsets`; in order, and on the host."""
+    device = front_end.device
+    shift = None if offsets is None else device.put(offsets.astype(np.float32))
+
+    def finish(key: str, y: Array) -> Array:
+        if apply_log:
+            if not isinstance(nnet.components[-1], Softmax):
+                require(not y.min() < 0, f"--apply-log meets negative outputs for utterance {key}")
+                if y.max() > 1:
+                    log.warning(
+                        "%s, taking the logarithm of outputs that are not probabilities", key
+                    )
+            y = _floored_log(y)
+        if shift is not None:
+            y = y + shift
+        require(all_finite(y), f"the network's output for utterance {key} has NaN or infinity")
+        return to_host(y)
+
+    def run(group: Utterances) -> Utterances:
+        outputs = forward_many(nnet, [front_end(key, features) for key, features in group])
+        return [(key, finish(key, y)) for (key, _), y in zip(group, outputs, strict=True)]
+
+    recurrent = any(component.reach is Reach.STREAM for component in nnet)
+    rows = _GPU_ROWS if device.is_gpu else _CPU_ROWS * (_RECURRENT_FACTOR if recurrent else 1)
+    groups = _groups(entries, rows, padded=recurrent)
+    for results in map(run, groups) if device.is_gpu else parallel_map(run, groups):
+        yield from results
