@@ -1,0 +1,1 @@
+"""nnet3: networks that are a graph of components, compiled to commands for each request."""
