@@ -6,9 +6,9 @@ exactly one index of one node. Nodes are referred to by number.
 """
 
 import math
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal
 
 from pykaldi_nnet.errors import require
 
@@ -95,6 +95,19 @@ def children(term: Term) -> tuple[Term, ...]:
             return first, second
         case _:
             return (term.source,)
+
+
+def with_children(term: Term, new: Sequence[Any]) -> Term:
+    """The same kind of term, around other children."""
+    match term:
+        case Source() | Const():
+            return term
+        case Switch():
+            return Switch(tuple(new))
+        case Sum() | Failover():
+            return type(term)(*new)
+        case _:
+            return replace(term, source=new[0])
 
 
 def sources(term: Term) -> Iterator[Source]:

@@ -1,0 +1,1 @@
+"""The part of an acoustic model that is not the network: phone topologies and transitions."""

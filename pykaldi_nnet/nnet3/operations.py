@@ -1,0 +1,87 @@
+"""Arithmetic and settings that apply to a whole network, in place."""
+
+from pykaldi_nnet.errors import NnetError, require
+from pykaldi_nnet.matrix.device import Array, all_finite, namespace
+from pykaldi_nnet.nnet3.component import Component, Property
+from pykaldi_nnet.nnet3.network import Nnet
+
+
+def scale(nnet: Nnet, factor: float) -> None:
+    """Scale the parameters and the stored statistics."""
+    if factor != 1:
+        for component in nnet.components:
+            component.scale(factor)
+
+
+def add(nnet: Nnet, factor: float, other: Nnet) -> None:
+    """Add `factor` times the parameters and statistics of a compatible network."""
+    for mine, theirs in zip(nnet.components, other.components, strict=True):
+        mine.add(factor, theirs)
+
+
+def _outline(component: Component) -> str:
+    sizes = ", ".join(" x ".join(map(str, array.shape)) for array in component.parameters())
+    dims = f"{component.type} from {component.input_dim} to {component.output_dim} dimensions"
+    return f"{dims} (parameters {sizes})" if sizes else dims
+
+
+def check_compatible(nnet: Nnet, other: Nnet) -> None:
+    """Refuse `other` unless it has components of the same types and sizes as `nnet`."""
+    count, wanted = len(other.components), len(nnet.components)
+    require(count == wanted, f"it has {count} components, but the first network has {wanted}")
+    for (name, theirs), mine in zip(other.named_components(), nnet.components, strict=True):
+        if (found := _outline(theirs)) != (expected := _outline(mine)):
+            raise NnetError(f"{name} is a {found}, but the first network has a {expected}")
+
+
+def dot_products(nnet: Nnet, other: Nnet) -> list[float]:
+    """The dot product of the two networks' parameters, for each updatable component."""
+    pairs = zip(nnet.updatable().values(), other.updatable().values(), strict=True)
+    return [sum(map(_dot, a.parameters(), b.parameters())) for a, b in pairs]
+
+
+def _dot(a: Array, b: Array) -> float:
+    return float(namespace(a).dot(a.ravel(), b.ravel()))
+
+
+def check_finite(nnet: Nnet) -> None:
+    for name, component in nnet.named_components():
+        finite = all(map(all_finite, component.parameters()))
+        require(finite, f"the parameters of {name} hold NaN or infinity")
+
+
+def set_learning_rate(nnet: Nnet, rate: float) -> None:
+    """Each component's learning-rate factor applies."""
+    for component in nnet.updatable().values():
+        component.set_learning_rate(rate)
+
+
+def set_as_gradient(nnet: Nnet) -> None:
+    for component in nnet.updatable().values():
+        component.set_as_gradient()
+
+
+def freeze_natural_gradient(nnet: Nnet, frozen: bool) -> None:
+    for component in nnet.updatable().values():
+        component.freeze_natural_gradient(frozen)
+
+
+def zero_stats(nnet: Nnet) -> None:
+    for component in nnet.components:
+        component.zero_stats()
+
+
+def batchnorms(nnet: Nnet) -> list[Component]:
+    return [component for component in nnet.components if component.type == "BatchNormComponent"]
+
+
+def set_batchnorm_test_mode(nnet: Nnet, test_mode: bool) -> None:
+    for component in batchnorms(nnet):
+        component.set_test_mode(test_mode)
+
+
+def set_dropout_test_mode(nnet: Nnet, test_mode: bool) -> None:
+    """For all the random components."""
+    for component in nnet.components:
+        if component.properties & Property.RANDOM:
+            component.set_test_mode(test_mode)
