@@ -1,0 +1,1 @@
+"""Training examples: their format, and making, changing, shuffling and merging them."""
