@@ -1,6 +1,7 @@
 """What every nnet3 component is. Subclassing registers the type under the class's name."""
 
-from collections.abc import Callable
+import copy
+import functools
 from dataclasses import dataclass
 from enum import IntFlag
 from typing import Any, ClassVar, NamedTuple, Self
@@ -9,14 +10,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pykaldi_nnet.errors import located, require, shown, unknown
-from pykaldi_nnet.io.codec import BOOL, FLOAT, TOKEN, Codec
+from pykaldi_nnet.io.codec import BOOL, TOKEN, Codec
 from pykaldi_nnet.io.fields import MAX_DIM, Record, field
 from pykaldi_nnet.io.stream import Reader, Writer
 from pykaldi_nnet.matrix.blas import add_scaled
 from pykaldi_nnet.matrix.device import Array
+from pykaldi_nnet.matrix.reductions import column_sum
 from pykaldi_nnet.nnet3.components import load_all
 from pykaldi_nnet.nnet3.config import ConfigLine
+from pykaldi_nnet.nnet3.declare import NON_NEGATIVE, option, unless
 from pykaldi_nnet.nnet3.indexes import Indexes
+from pykaldi_nnet.nnet3.natural_gradient import Preconditioner
+from pykaldi_nnet.nnet3.summaries import settings
 
 
 class Property(IntFlag):
@@ -83,8 +88,12 @@ class Component(Record):
     """Arrays may be column slices of wider ones, unless the properties ask for contiguous ones."""
 
     types: ClassVar[dict[str, type["Component"]]] = {}
+    statistics: ClassVar[tuple[str, ...]] = ()
+    """The fields that are sums over the data seen: numbers, or arrays that may still be empty."""
 
     def __init_subclass__(cls, abstract: bool = False) -> None:
+        inherited = (getattr(base, "fields", {}) for base in cls.__bases__)
+        cls.fields = {name: kind for fields in inherited for name, kind in fields.items()}
         super().__init_subclass__()
         if not abstract:
             cls.types[cls.__name__] = cls
@@ -118,9 +127,24 @@ class Component(Record):
     @classmethod
     def read_body(cls, reader: Reader) -> Self:
         """Read what follows the opening token, the closing token included."""
-        values = cls.read_values(reader, ends=[end := f"</{cls.__name__}>"])
-        reader.expect(end)
-        return cls(**values)
+        closing, opening = f"</{cls.__name__}>", f"<{cls.__name__}>"
+        self = cls(**cls.read_values(reader, ends=[closing, opening]))
+        if not reader.accept(opening):  # which closes some types in old files
+            reader.expect(closing)
+        self.from_file_form()
+        return self
+
+    def from_file_form(self) -> None:
+        """After reading: undo `file_form`."""
+
+    def file_form(self) -> dict[str, Any]:
+        """What files hold in place of some fields' values, such as averages for sums."""
+        return {}
+
+    def write_values(self, writer: Writer) -> None:
+        stored = copy.copy(self)
+        vars(stored).update(self.file_form())
+        Record.write_values(stored, writer)
 
     def info(self) -> str:
         return f"{self.type}, input-dim={self.input_dim}, output-dim={self.output_dim}"
@@ -158,7 +182,16 @@ class Component(Record):
     def store_stats(self, x: Array, y: Array, call: Call) -> None:
         """Under STORES_STATS: called after `forward` in training."""
 
-    def zero_stats(self) -> None: ...
+    def zero_stats(self) -> None:
+        self._scale_stats(0.0)
+
+    def _scale_stats(self, factor: float) -> None:
+        for name in self.statistics:
+            value = getattr(self, name)
+            if factor == 0 and getattr(value, "ndim", 0):
+                value.fill(0)
+            else:
+                setattr(self, name, value * factor if factor else 0.0)
 
     def set_test_mode(self, test_mode: bool) -> None:
         """For batch normalisation and the random components."""
@@ -170,41 +203,52 @@ class Component(Record):
                 array.fill(0)
             else:
                 array *= factor
+        self._scale_stats(factor)
 
     def add(self, factor: float, other: Self) -> None:
         """Add `factor` times the parameters and statistics of `other`."""
         for mine, theirs in zip(self.parameters(), other.parameters(), strict=True):
             add_scaled(mine, theirs, factor)
+        for name in self.statistics:
+            self.accumulate(name, factor * getattr(other, name))
+
+    def accumulate(self, name: str, amount: Any) -> None:
+        """Add to one of the statistics. An empty array stands for zeros."""
+        total = getattr(self, name)
+        if getattr(total, "size", 1) == 0:
+            setattr(self, name, amount.astype(np.float64))
+        elif getattr(amount, "size", 1):
+            setattr(self, name, total + amount)
 
 
-def _unless(name: str, usual: object) -> Callable[[Any], bool]:
-    return lambda component: bool(getattr(component, name) != usual)
+class SameDim(Component, abstract=True):
+    """The input and the output both have `dim` columns."""
+
+    dim: int
+
+    @property
+    def input_dim(self) -> int:
+        return self.dim
+
+    @property
+    def output_dim(self) -> int:
+        return self.dim
+
+
+def _setting(token: str, key: str, usual: float) -> Any:
+    return option(token, key, usual, NON_NEGATIVE, written=unless(key.replace("-", "_"), usual))
 
 
 class Updatable(Component, abstract=True):
     """`learning_rate` already includes the factor. A gradient takes plain steps of rate 1."""
 
-    learning_rate_factor: float = field(
-        FLOAT,
-        "<LearningRateFactor>",
-        default=1.0,
-        key="learning-rate-factor",
-        written=_unless("learning_rate_factor", 1.0),
-    )
+    learning_rate_factor: float = _setting("<LearningRateFactor>", "learning-rate-factor", 1.0)
     is_gradient: bool = field(
-        BOOL, "<IsGradient>", default=False, written=_unless("is_gradient", False)
+        BOOL, "<IsGradient>", default=False, written=unless("is_gradient", False)
     )
-    max_change: float = field(
-        FLOAT, "<MaxChange>", default=0.0, key="max-change", written=_unless("max_change", 0.0)
-    )
-    l2_regularize: float = field(
-        FLOAT,
-        "<L2Regularize>",
-        default=0.0,
-        key="l2-regularize",
-        written=_unless("l2_regularize", 0.0),
-    )
-    learning_rate: float = field(FLOAT, "<LearningRate>", default=0.001, key="learning-rate")
+    max_change: float = _setting("<MaxChange>", "max-change", 0.0)
+    l2_regularize: float = _setting("<L2Regularize>", "l2-regularize", 0.0)
+    learning_rate: float = option("<LearningRate>", "learning-rate", 0.001, NON_NEGATIVE)
 
     def set_learning_rate(self, rate: float) -> None:
         """As `--learning-rate` does: the component's factor applies."""
@@ -213,19 +257,41 @@ class Updatable(Component, abstract=True):
     def set_as_gradient(self) -> None:
         self.learning_rate, self.is_gradient = 1.0, True
 
+    def new_preconditioners(self) -> tuple[Preconditioner, ...]:
+        """Those that the settings ask for."""
+        return ()
+
+    @functools.cached_property
+    def _preconditioners(self) -> tuple[Preconditioner, ...]:
+        return self.new_preconditioners()
+
+    @property
+    def preconditioners(self) -> tuple[Preconditioner, ...]:
+        """Those to step with: a gradient has none."""
+        return () if self.is_gradient else self._preconditioners
+
     def freeze_natural_gradient(self, frozen: bool) -> None:
         """Stop or resume the updates of any preconditioners."""
+        for preconditioner in self.preconditioners:
+            preconditioner.frozen = frozen
+
+    def step_vector(self, vector: Array, derivatives: Array, preconditioner: int = 0) -> None:
+        """Step a parameter vector, given its derivative in each row."""
+        if self.preconditioners:
+            total = self.preconditioners[preconditioner].summed(derivatives)
+        else:
+            total = column_sum(derivatives)
+        add_scaled(vector, total, self.learning_rate)
 
     def info(self) -> str:
-        text = f"{super().info()}, learning-rate={self.learning_rate:g}"
-        text += ", is-gradient=true" if self.is_gradient else ""
-        for key, value, usual in [
-            ("l2-regularize", self.l2_regularize, 0),
-            ("learning-rate-factor", self.learning_rate_factor, 1),
-            ("max-change", self.max_change, 0),
-        ]:
-            text += f", {key}={value:g}" if value != usual else ""
-        return text
+        factor = self.learning_rate_factor
+        return super().info() + settings(
+            learning_rate=self.learning_rate,
+            is_gradient=self.is_gradient or None,
+            l2_regularize=self.l2_regularize or None,
+            learning_rate_factor=None if factor == 1 else factor,
+            max_change=self.max_change or None,
+        )
 
 
 def _named(kind: str, name: str, types: dict[str, Any]) -> Any:

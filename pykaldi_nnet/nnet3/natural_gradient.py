@@ -1,0 +1,248 @@
+"""Online natural gradient: Povey, Zhang and Khudanpur's low-rank preconditioner.
+
+The rows seen so far have a covariance of about Rᵀ diag(d) R + ρ I, with R orthonormal and of low
+rank. Multiplying by its smoothed inverse is, up to scale, x ↦ x - x Wᵀ W with W = diag(√e) R,
+where e = d / (d + β). The result is then rescaled to the norm that it had.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pykaldi_nnet.matrix.blas import add_scaled, gemm
+from pykaldi_nnet.matrix.device import Array, beside, empty, to_host
+from pykaldi_nnet.matrix.reductions import column_sum, row_dot
+
+_EPSILON = 1e-10  # floors d and ρ
+_DELTA = 5e-4  # floors them relative to the largest eigenvalue
+_EAGER_STEPS = 10  # the estimate follows each of the first minibatches, whatever the period
+_MAX_CONDITION = 1e6  # beyond it, rounding spoils the orthogonality of R
+
+
+class Rows:
+    """A matrix that need not be built: `parts` side by side, then a column of ones if `ones`."""
+
+    def __init__(self, *parts: Array, ones: bool = False) -> None:
+        self.parts, self.ones = parts, ones
+        self.count = len(parts[0])
+        self.dim = sum(part.shape[1] for part in parts) + ones
+
+    def _beside(self, matrix: Array) -> Iterator[tuple[Array, Array]]:
+        """Each part, with the columns of `matrix` that correspond to it."""
+        start = 0
+        for part in self.parts:
+            yield part, matrix[:, start : (start := start + part.shape[1])]
+
+    def built(self) -> Array:
+        matrix = empty(self.parts[0], self.count, self.dim)
+        for part, columns in self._beside(matrix):
+            columns[...] = part
+        if self.ones:
+            matrix[:, -1] = 1
+        return matrix
+
+    def energy(self) -> float:
+        """The sum of squares."""
+        squares = sum(row_dot(part, part).sum(dtype=np.float64) for part in self.parts)
+        return float(squares) + self.count * self.ones
+
+    def project(self, basis: Array) -> Array:
+        """X basisᵀ."""
+        result = empty(basis, self.count, len(basis))
+        result[...] = basis[:, -1] if self.ones else 0
+        for part, columns in self._beside(basis):
+            gemm(part, columns.T, result, beta=1.0)
+        return result
+
+    def correlate(
+        self, other: Array, out: Array | None = None, alpha: float = 1.0, beta: float = 0.0
+    ) -> Array:
+        """alpha otherᵀ X + beta out. An `out` without the last column leaves out the ones."""
+        out = empty(other, other.shape[1], self.dim) if out is None else out
+        for part, columns in self._beside(out):
+            gemm(other.T, part, columns, alpha, beta)
+        if self.ones and out.shape[1] == self.dim:
+            out[:, -1] = alpha * column_sum(other) + (beta * out[:, -1] if beta else 0)
+        return out
+
+
+class Projection(NamedTuple):
+    """The preconditioned rows are `scale` (X - `coordinates` `basis`)."""
+
+    basis: Array
+    coordinates: Array
+    scale: float
+
+    def applied(self, rows: Rows) -> Array:
+        """The preconditioned rows, without the scale."""
+        return gemm(self.coordinates, self.basis, rows.built(), -1.0, 1.0)
+
+    def shrink(self, directions: Array) -> None:
+        """Precondition other rows, such as sums of the observed ones: in place, without scale."""
+        gemm(gemm(directions, self.basis.T), self.basis, directions, -1.0, 1.0)
+
+
+@dataclass(eq=False)
+class Preconditioner:
+    """Kaldi's OnlineNaturalGradient. It takes its size, type and device from the first rows."""
+
+    rank: int = 40
+    update_period: int = 1
+    num_samples_history: float = 2000.0
+    alpha: float = 4.0
+    num_minibatches_history: float = 0.0
+    """If given, it replaces `num_samples_history`."""
+    frozen: bool = False
+
+    def __post_init__(self) -> None:
+        self._steps = 0
+        self._basis: Any = None
+
+    def precondition(self, x: Array) -> tuple[Array, float]:
+        """New rows, and the factor that gives them the norm of `x`."""
+        projection = self.observe(rows := Rows(x))
+        return projection.applied(rows), projection.scale
+
+    def summed(self, x: Array) -> Array:
+        """The sum of the preconditioned rows, with the factor applied."""
+        projection, total = self.observe(Rows(x)), column_sum(x)
+        projection.shrink(total[None])
+        return projection.scale * total
+
+    def observe(self, rows: Rows) -> Projection:
+        """How to precondition these rows, which then join the estimate."""
+        energy, like = rows.energy(), rows.parts[0]
+        if rows.dim == 1 or not math.isfinite(energy):
+            nothing = empty(like, 0, rows.dim)
+            return Projection(nothing, empty(like, rows.count, 0), 1.0 if rows.dim == 1 else energy)
+        if self._basis is None:
+            self._start(rows, energy)
+        basis, coordinates, scatter = self._basis, *self._measure(rows)
+        # The norm of the result follows from small matrices; the floor only catches rounding.
+        left = energy - 2 * np.trace(scatter) + np.vdot(scatter, self._gram)
+        left = max(left, energy * (1 - self._shrinkage().max()) ** 2)
+        late = self._steps - _EAGER_STEPS
+        if not self.frozen and (late <= 0 or late % self.update_period == 0):
+            self._learn(rows, energy, coordinates, scatter)
+        self._steps += 1
+        return Projection(basis, coordinates, math.sqrt(energy / left) if left > 0 else 1.0)
+
+    def _measure(self, rows: Rows) -> tuple[Array, Array]:
+        coordinates = rows.project(self._basis)
+        return coordinates, _gram(coordinates.T)
+
+    def _shrinkage(self) -> Array:
+        """e, the share of each direction of R that is taken away."""
+        beta = self._rho * (1 + self.alpha) + self.alpha * self._d.sum() / self._dim
+        shares: Array = self._d / (self._d + beta)
+        return shares
+
+    def _set_basis(self, basis: Array) -> None:
+        self._basis, self._gram = basis, _gram(basis)
+
+    def _start(self, rows: Rows, energy: float) -> None:
+        """Begin with directions that each cover every rank-th column, and fit them to `rows`."""
+        self._dim, rank = rows.dim, min(self.rank, rows.dim - 1)
+        self._rho, self._d = _EPSILON, np.full(rank, _EPSILON)
+        columns = np.arange(rows.dim)
+        basis = np.zeros((rank, rows.dim))
+        basis[columns % rank, columns] = np.where(columns < rank, 1.1, 1.0)
+        basis *= (np.sqrt(self._shrinkage()) / np.linalg.norm(basis, axis=1))[:, None]
+        self._set_basis(_like(rows.parts[0], basis))
+        for _ in range(3 if rows.count > rank else 1):
+            self._learn(rows, energy, *self._measure(rows))
+
+    def _learn(self, rows: Rows, energy: float, coordinates: Array, scatter: Array) -> None:
+        """One step of the power method on the blend of the old covariance and that of `rows`."""
+        if self.num_minibatches_history:
+            eta = 1 / self.num_minibatches_history
+        else:
+            eta = min(1 - math.exp(-rows.count / self.num_samples_history), 0.9)
+        new, kept = eta / rows.count, (1 - eta) * (self._d + self._rho)
+        unscale = self._shrinkage() ** -0.5
+        # R times the blend is diag(unscale) (fresh + diag(kept) W); z is its Gram matrix.
+        fresh = rows.correlate(coordinates, alpha=new)
+        z = _gram(fresh.astype(np.float64)) + new * scatter * (kept[:, None] + kept)
+        z = z * unscale[:, None] * unscale + np.diag(kept**2)
+        if not np.isfinite(z).all():
+            return
+        squares, vectors = np.linalg.eigh(z)
+        squares, vectors = squares[::-1], vectors[:, ::-1]
+        least = (self._rho * (1 - eta)) ** 2
+        doubtful = squares[0] > _MAX_CONDITION * squares[-1] or squares[-1] < least
+        values = np.sqrt(np.maximum(squares, least))
+
+        trace = new * energy + (1 - eta) * (self._dim * self._rho + self._d.sum())
+        rho = (trace - values.sum()) / (self._dim - len(values))
+        floor = max(_EPSILON, _DELTA * values[0])
+        self._rho, self._d = max(rho, floor), np.maximum(values - rho, floor)
+
+        lengths = np.sqrt(self._shrinkage())
+        fresh += _like(fresh, kept[:, None]) * self._basis
+        mixture = (lengths / values)[:, None] * vectors.T * unscale
+        self._set_basis(gemm(_like(fresh, mixture), fresh))
+        if doubtful:
+            self._orthogonalise(lengths)
+
+    def _orthogonalise(self, lengths: Array) -> None:
+        """Make the rows of W orthogonal again, with these lengths."""
+        overlaps = self._gram / lengths[:, None] / lengths
+        if abs(overlaps - np.eye(len(lengths))).max() <= 1e-3:
+            return
+        try:
+            inverse = np.linalg.inv(np.linalg.cholesky(overlaps))
+        except np.linalg.LinAlgError:
+            inverse = None
+        if inverse is not None and inverse.max() < 100:
+            mixture = _like(self._basis, lengths[:, None] * inverse / lengths)
+            self._set_basis(gemm(mixture, self._basis))
+        else:  # QR replaces rows that depend on the others
+            rows = np.linalg.qr(np.nan_to_num(to_host(self._basis)).astype(np.float64).T)[0].T
+            self._set_basis(_like(self._basis, lengths[:, None] * rows))
+
+
+def _gram(matrix: Array) -> Array:
+    """matrix matrixᵀ, on the host."""
+    return to_host(gemm(matrix, matrix.T)).astype(np.float64)
+
+
+def _like(like: Array, values: Array) -> Array:
+    return beside(like, np.ascontiguousarray(values, like.dtype))
+
+
+def update_affine(
+    weights: Array,
+    bias: Array | None,
+    inputs: Sequence[Array],
+    dy: Array,
+    rate: float,
+    preconditioners: Sequence[Preconditioner] = (),
+) -> None:
+    """Step the map y = x weightsᵀ + bias, where x is `inputs` side by side.
+
+    `preconditioners` has those of the input and the output, or none for a plain gradient step.
+    """
+    x = Rows(*inputs, ones=bias is not None)
+    if not preconditioners:
+        x.correlate(dy, weights, rate, 1.0)
+        if bias is not None:
+            add_scaled(bias, column_sum(dy), rate)
+        return
+    before, after = preconditioners[0].observe(x), preconditioners[1].observe(Rows(dy))
+    rate *= before.scale * after.scale
+    # Preconditioning commutes with the product: do it on the rows or the gradient, as is cheaper.
+    late_in, late_out = x.count > dy.shape[1], x.count > x.dim
+    if not late_in:
+        x = Rows(before.applied(x))
+    step = x.correlate(dy if late_out else after.applied(Rows(dy)))
+    if late_in:
+        before.shrink(step)
+    if late_out:
+        after.shrink(step.T)
+    step *= rate
+    weights += step[:, : weights.shape[1]]
+    if bias is not None:
+        bias += step[:, -1]
