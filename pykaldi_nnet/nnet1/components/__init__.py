@@ -1,5 +1,13 @@
 """The component types, by family. Importing this package registers them all."""
 
-from pykaldi_nnet.nnet1.components import activations, affine, recurrent, selection
-
-__all__ = ["activations", "affine", "recurrent", "selection"]
+from pykaldi_nnet.nnet1.components import (  # noqa: F401
+    activations,
+    affine,
+    averaging,
+    convolution,
+    generative,
+    lstm,
+    nested,
+    recurrent,
+    selection,
+)
