@@ -1,0 +1,156 @@
+"""Steps: the rows of one node that are computed together, and that make one matrix."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from pykaldi_nnet.errors import NnetError, located, require, unknown
+from pykaldi_nnet.nnet3.compiler.computability import Computability, Wiring
+from pykaldi_nnet.nnet3.compiler.epochs import Reached, RowSets
+from pykaldi_nnet.nnet3.compiler.explain import describe_rows
+from pykaldi_nnet.nnet3.compiler.graph import needed_rows, phases, too_many_steps
+from pykaldi_nnet.nnet3.compiler.keys import NO_KEYS, contains, groups, run_starts, union
+from pykaldi_nnet.nnet3.compiler.limits import MAX_ROWS, MAX_STEPS
+from pykaldi_nnet.nnet3.compiler.reads import Locations, Read, Stack, reads_by_step
+from pykaldi_nnet.nnet3.component import Property
+from pykaldi_nnet.nnet3.indexes import NO_TIME, Indexes, Keys, T, pack, unpack
+from pykaldi_nnet.nnet3.network import (
+    ComponentInput,
+    ComponentNode,
+    DescriptorNode,
+    Nnet,
+    OutputNode,
+)
+from pykaldi_nnet.nnet3.request import ComputationRequest, IoSpecification
+
+
+@dataclass(eq=False, slots=True)
+class Step:
+    """A component's step comes right after that of its input, which may have no rows.
+
+    Dim-range nodes have no steps: they are read as columns of their source's.
+    """
+
+    node: int
+    segment: int
+    indexes: Indexes
+    keys: Keys
+    has_deriv: bool = False
+    """What the request says of this input or output."""
+    reads: list[list[Read]] = field(default_factory=list)
+    """For each part of a descriptor, what it adds up."""
+
+
+class _Planner:
+    """Adds the steps of one segment after another. Each can use all that was computed before."""
+
+    def __init__(self, nnet: Nnet) -> None:
+        self.nnet, self.wiring = nnet, Wiring(nnet)
+        self.steps: list[Step] = []
+        self.segment = 0
+        self.supplied: RowSets = {}
+        self.computed: RowSets = {}
+        self.locations = Locations(nnet)
+
+    def add_segment(self, request: ComputationRequest) -> None:
+        first = len(self.steps)
+        inputs = self._io_steps("input", request.inputs, self.nnet.input_names, self.supplied)
+        outputs = self._io_steps("output", request.outputs, self.nnet.output_names, self.computed)
+        require(outputs, "the request asks for no output")
+        for node, step in sorted(inputs.items()):
+            self.supplied[node] = union([self.supplied.get(node, NO_KEYS), step.keys])
+            self.steps.append(step)
+        known = Computability(self.wiring, dict(self.supplied))
+        wanted = {node: np.sort(step.keys) for node, step in outputs.items()}
+        for reached in needed_rows(known, wanted, self.computed):
+            if reached.epoch.recurrent:
+                self._add_recurrence(known, reached)
+            for node, keys in {} if reached.epoch.recurrent else reached.rows.items():
+                if isinstance(self.nnet.nodes[node], OutputNode):
+                    self.steps.append(outputs[node])
+                elif isinstance(self.nnet.nodes[node], ComponentNode):
+                    self._add_component(known, node, unpack(keys), keys)
+        self._connect(known, first)
+        # A later segment gathers a component's input afresh.
+        for number, each in enumerate(self.nnet.nodes):
+            if isinstance(each, ComponentInput):
+                self.computed.pop(number, None)
+        self.segment += 1
+
+    def _io_steps(
+        self, kind: str, ios: Sequence[IoSpecification], names: list[str], earlier: RowSets
+    ) -> dict[int, Step]:
+        steps = {}
+        for io in ios:
+            if io.name not in names:
+                raise unknown(f"{kind} node", io.name, names)
+            node = self.nnet.node_index(io.name)
+            require(node not in steps, f"the request has two {kind}s named {io.name}")
+            with located(f"{kind} {io.name}"):
+                keys = _checked_keys(io.indexes, earlier.get(node, NO_KEYS))
+            steps[node] = Step(node, self.segment, io.indexes, keys, io.has_deriv)
+        return {node: step for node, step in steps.items() if len(step.keys)}
+
+    def _add_recurrence(self, known: Computability, reached: Reached) -> None:
+        batches = []
+        for node, numbers in phases(known, reached.rows).items():
+            if isinstance(self.nnet.nodes[node], ComponentNode):
+                keys = reached.rows[node]
+                indexes = unpack(keys)
+                batches += [(numbers[r[0]], node, indexes[r], keys[r]) for r in groups(numbers)]
+        if len(self.steps) + 2 * len(batches) > MAX_STEPS:
+            raise too_many_steps()
+        for _, node, indexes, keys in sorted(batches, key=lambda batch: batch[:2]):
+            self._add_component(known, node, indexes, keys)
+
+    def _add_component(self, known: Computability, node: int, indexes: Indexes, keys: Keys) -> None:
+        input_indexes, input_keys = indexes, keys
+        if node not in self.wiring.same_rows:
+            input_keys = union([link.keys for link in known.links(node, keys)])
+            input_indexes = unpack(input_keys)
+            if (component := self.nnet.component_of(node)).properties & Property.REORDERS_INDEXES:
+                with located(f"node {self.nnet.nodes[node].name}"):
+                    input_indexes, indexes = component.reorder(input_indexes, indexes)
+                input_keys, keys = pack(input_indexes), pack(indexes)
+        self.steps.append(Step(node - 1, self.segment, input_indexes, input_keys))
+        self.steps.append(Step(node, self.segment, indexes, keys))
+
+    def _stacks(self, first: int) -> Iterator[tuple[int, Stack]]:
+        by_node: dict[int, dict[int, Keys]] = {}
+        for number, step in enumerate(self.steps[first:], first):
+            if len(step.keys):
+                by_node.setdefault(step.node, {})[number] = step.keys
+        return ((node, Stack.of(steps)) for node, steps in by_node.items())
+
+    def _connect(self, known: Computability, first: int) -> None:
+        """Find the step and row of everything that the new descriptor steps read."""
+        descriptors = []
+        for number, stack in self._stacks(first):
+            if isinstance(node := self.nnet.nodes[number], DescriptorNode):
+                descriptors.append((node.descriptor, stack))
+            else:
+                self.locations.add(number, stack)
+        sizes = np.array([len(step.keys) for step in self.steps])
+        for descriptor, stack in descriptors:
+            for part in descriptor.parts:
+                found = reads_by_step(part, stack, known.available, self.locations, sizes)
+                for number, reads in zip(stack.steps.tolist(), found, strict=True):
+                    self.steps[number].reads.append(reads)
+
+
+def _checked_keys(indexes: Indexes, earlier: Keys) -> Keys:
+    require(len(indexes) <= MAX_ROWS, f"{len(indexes)} rows are too many (at most {MAX_ROWS})")
+    require((indexes[:, T] != NO_TIME).all(), "a blank row cannot be requested")
+    keys = pack(indexes)
+    ordered = np.sort(keys)
+    if len(repeated := ordered[~run_starts(ordered) | contains(earlier, ordered)]):
+        raise NnetError(f"listed more than once: {describe_rows(repeated)}")
+    return keys
+
+
+def plan_steps(nnet: Nnet, requests: Sequence[ComputationRequest]) -> list[Step]:
+    planner = _Planner(nnet)
+    for request in requests:
+        planner.add_segment(request)
+    return planner.steps
