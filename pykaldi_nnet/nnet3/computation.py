@@ -149,8 +149,8 @@ class Command(_Fields):
     def of(cls, op: Op, alpha: float = 1.0, **operands: int) -> Self:
         """Operands that are left out are 0, which means none."""
         names = OPERANDS[op]
-        blank = cls._make((op, *[0] * len(names), *[-1] * (7 - len(names)), alpha))
-        return blank.replace(**operands)
+        blank = tuple.__new__(cls, (op, *[0] * len(names), *[-1] * (7 - len(names)), alpha))
+        return blank.replace(None, None, **operands)
 
     def replace(self, op: Op | None = None, alpha: float | None = None, **operands: int) -> Self:
         """A changed copy. With a new `op`, the other arguments keep their positions."""
@@ -158,7 +158,7 @@ class Command(_Fields):
         arguments = list(self.arguments)
         for name, value in operands.items():
             arguments[OPERANDS[op].index(name)] = int(value)
-        return self._make((op, *arguments, self.alpha if alpha is None else alpha))
+        return tuple.__new__(type(self), (op, *arguments, self.alpha if alpha is None else alpha))
 
     @property
     def arguments(self) -> tuple[int, ...]:
@@ -174,7 +174,7 @@ class Command(_Fields):
         values: list[float] = list(self)
         for slot in SUBMATRIX_SLOTS[self.op]:
             values[slot] = submatrices[self[slot]]  # type: ignore[index]
-        return self._make(values)
+        return tuple.__new__(type(self), values)
 
     def __repr__(self) -> str:
         operands = [f"{name}={self[slot]}" for slot, name in enumerate(OPERANDS[self.op], 1)]

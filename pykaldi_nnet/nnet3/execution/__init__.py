@@ -1,0 +1,1 @@
+"""Running computations. `executor` is the interface; it binds what `schedule` works out."""
