@@ -1,10 +1,13 @@
-"""Iterators that keep other cores busy. numpy and BLAS release the GIL while they compute."""
+"""Ways to keep other cores busy. numpy and BLAS release the GIL while they compute."""
 
 import contextvars
+import functools
+import operator
+import os
 import queue
 import threading
 from collections import deque
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import closing, suppress
 from typing import Any, TypeVar
 
@@ -45,6 +48,51 @@ def read_ahead(items: Generator[T, None, None], depth: int = 2) -> Generator[T, 
             ready.get_nowait()
 
 
+@functools.cache
+def _blas() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas")
+
+
+def blas_threads() -> int:
+    """How many cores to use now. BLAS has weighed OMP_NUM_THREADS and the CPU affinity."""
+    return max((library.num_threads for library in _blas().lib_controllers), default=1)
+
+
+@functools.cache
+def _second_thread(process: int, caller: int) -> tuple[Any, Any]:
+    """The queues to and from one caller's companion; a pool's futures take too long."""
+    jobs: queue.SimpleQueue[Any] = queue.SimpleQueue()
+    outcomes: queue.SimpleQueue[BaseException | None] = queue.SimpleQueue()
+
+    def serve() -> None:
+        while True:
+            try:
+                operator.call(*jobs.get())
+                outcomes.put(None)
+            except BaseException as error:
+                outcomes.put(error)
+
+    threading.Thread(target=serve, daemon=True).start()
+    return jobs, outcomes
+
+
+def together(function: Callable[..., object], parts: Sequence[tuple[Any, ...]]) -> None:
+    """Call `function` with one or two sets of arguments at once; worth it from 0.1 ms up."""
+    if len(parts) == 1:
+        function(*parts[0])
+        return
+    jobs, outcomes = _second_thread(os.getpid(), threading.get_ident())
+    jobs.put((contextvars.copy_context().run, function, *parts[1]))
+    try:
+        function(*parts[0])
+    finally:
+        error = outcomes.get()
+    if error:
+        raise error
+
+
 def parallel_map(function: Callable[[T], R], items: Iterable[T]) -> Generator[R, None, None]:
     """`map`, in order, with the cores that BLAS would use each working on a whole item.
 
@@ -53,15 +101,12 @@ def parallel_map(function: Callable[[T], R], items: Iterable[T]) -> Generator[R,
     """
     from concurrent.futures import Future, ThreadPoolExecutor
 
-    from threadpoolctl import ThreadpoolController
-
-    blas = ThreadpoolController().select(user_api="blas")
-    workers = max((library["num_threads"] for library in blas.info()), default=1)
+    workers = blas_threads()
     if workers == 1:
         yield from map(function, items)
         return
     pending: deque[Future[R]] = deque()
-    with blas.limit(limits=1), ThreadPoolExecutor(workers) as pool:
+    with _blas().limit(limits=1), ThreadPoolExecutor(workers) as pool:
         try:
             for item in items:
                 pending.append(pool.submit(contextvars.copy_context().run, function, item))

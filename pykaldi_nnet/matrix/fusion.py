@@ -17,15 +17,17 @@ formula has finished with by the time it computes that result.
 
 import functools
 import math
+import threading
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from pykaldi_nnet.matrix.device import Array, namespace
+from pykaldi_nnet.matrix.device import Array, empty, namespace
 
 _BLOCK_ELEMENTS = 1 << 15
+_SCRATCH_BLOCKS = 16
 
 # Unlike CUDA's own, these let a NaN through, as numpy does.
 CUDA_PREAMBLE = """
@@ -147,7 +149,7 @@ class Kernel:
         program, xp = self._program, namespace(first)
         if len(arguments) != program.arguments:
             raise TypeError(f"{self.formula.__name__} takes {program.arguments} arguments")
-        results = out or tuple(xp.empty(first.shape, first.dtype) for _ in range(program.results))
+        results = out or tuple(empty(first, *first.shape) for _ in range(program.results))
         if xp is np:
             self._run_blocks([*arguments, *results], results[0])
         else:
@@ -156,18 +158,16 @@ class Kernel:
         return results
 
     def _run_blocks(self, operands: list[Any], result: Array) -> None:
-        _, _, constants, scratch, steps = self._program
-        shape, rows = result.shape, len(result)
-        height = max(_BLOCK_ELEMENTS * rows // result.size, 1) if result.size else rows
-        spare = np.empty((scratch, min(height, rows), *shape[1:]), result.dtype)
-        if rows <= height:
-            _run(steps, [*operands, *constants, *spare])
+        steps, rows, thread = self._program.steps, len(result), threading.get_ident()
+        if result.size <= _BLOCK_ELEMENTS or rows == 1:
+            _run(steps, operands + _workspace(self, result.shape, result.dtype, thread))
             return
-        tall = [np.ndim(x) == len(shape) and len(x) > 1 for x in operands]
+        height = max(_BLOCK_ELEMENTS * rows // result.size, 1)
+        tall = [np.ndim(x) == result.ndim and len(x) > 1 for x in operands]
         for start in range(0, rows, height):
             cuts = zip(operands, tall, strict=True)
             block = [x[start : start + height] if is_tall else x for x, is_tall in cuts]
-            _run(steps, [*block, *constants, *spare[:, : rows - start]])
+            _run(steps, block + _workspace(self, block[-1].shape, result.dtype, thread))
 
     def cuda_source(self) -> tuple[str, str, str]:
         """The inputs, outputs and body of the equivalent `cupy.ElementwiseKernel`."""
@@ -195,10 +195,31 @@ class Kernel:
         return cupy.ElementwiseKernel(*self.cuda_source(), name, preamble=CUDA_PREAMBLE)
 
 
+@functools.cache
+def _scratch(dtype: np.dtype[Any], thread: int) -> Array:
+    """Room for the blocks of any kernel. All share it, so it stays in the cache."""
+    return empty(np.empty(0, dtype), _SCRATCH_BLOCKS * _BLOCK_ELEMENTS)
+
+
+@functools.lru_cache(maxsize=256)
+def _workspace(
+    kernel: Kernel, shape: tuple[int, ...], dtype: np.dtype[Any], thread: int
+) -> list[Array]:
+    """A program's last slots: its constants (as arrays, which numpy takes faster) and scratch."""
+    _, _, constants, count, _ = kernel._program
+    size, shared = math.prod(shape), _scratch(dtype, thread)
+    pitch = -(-size // 16) * 16  # whole cache lines
+    room = shared if count * pitch <= len(shared) else empty(shared, count * pitch)
+    blocks = [room[n * pitch :][:size].reshape(shape) for n in range(count)]
+    return [np.array(value, dtype) for value in constants] + blocks
+
+
 def _run(steps: list[tuple[Any, list[int], int]], slots: list[Any]) -> None:
     for function, sources, target in steps:
         if len(sources) == 2:
             function(slots[sources[0]], slots[sources[1]], out=slots[target])
+        elif len(sources) == 1:
+            function(slots[sources[0]], out=slots[target])
         else:
             function(*[slots[source] for source in sources], out=slots[target])
 

@@ -11,7 +11,7 @@ from pykaldi_nnet.errors import NnetError, located, require, unknown
 from pykaldi_nnet.io.posterior import Posterior
 from pykaldi_nnet.io.stream import parse_float, parse_int
 from pykaldi_nnet.logs import log
-from pykaldi_nnet.matrix.device import Array, beside, empty, to_host
+from pykaldi_nnet.matrix.device import Array, beside, empty, namespace, to_host
 from pykaldi_nnet.matrix.reductions import row_dot
 
 LOG_FLOOR = 1e-20
@@ -41,7 +41,8 @@ class Loss(ABC):
 
 def _weighted_error(y: Array, targets: Posterior, weights: Array) -> Array:
     """weights · (y - targets), row by row."""
-    error = y.copy() if (weights == 1).all() else y * beside(y, weights.astype(y.dtype))[:, None]
+    column = beside(y, weights.astype(y.dtype))[:, None]
+    error: Array = namespace(y).multiply(y, column, out=empty(y, *y.shape))
     places = beside(y, targets.frames), beside(y, targets.labels)
     error[places] -= beside(y, (targets.weights * weights[targets.frames]).astype(y.dtype))
     return error

@@ -39,6 +39,13 @@ class Streams:
         if padded.any():
             matrix[beside(matrix, np.flatnonzero(padded))] = 0
 
+    def reverse(self, matrix: Array) -> Array:
+        """A copy with each stream's frames in reverse order, and its padding still at the end."""
+        frames = np.arange(len(matrix) // self.count)[:, None]
+        frames = np.where(frames < self.lengths, self.lengths - 1 - frames, frames)
+        rows = frames * self.count + np.arange(self.count)
+        return matrix.take(beside(matrix, rows.ravel()), axis=0)
+
     def interleave(self, parts: Sequence[Array], frames: int = 0) -> Array:
         """One matrix or vector from one for each stream, padded with zeros to at least `frames`."""
         frames, rest = max(frames, *map(len, parts)), parts[0].shape[1:]

@@ -43,6 +43,14 @@ RNN = [
          "<LearnRateCoef> 0.5 <BiasLearnRateCoef> 2"),
     *head(7),
 ]  # fmt: skip
+CLIPS = "<CellClip> 0.8 <DiffClip> 0.05 <CellDiffClip> 0.2 <GradClip> 0.5 <BiasLearnRateCoef> 2"
+LSTM = [
+    line("LstmProjected", 6, 4, f"<CellDim> 7 <ParamRange> 0.6 {CLIPS}"),
+    line("BlstmProjected", 4, 6, "<CellDim> 5 <ParamRange> 0.6 <LearnRateCoef> 0.5"),
+    line("LstmProjected", 6, 4, "<CellDim> 3 <ParamRange> 0.6 <CellClip> 0 <GradClip> 0"),
+    *head(4),
+]
+NETWORKS = {"dnn": DNN, "rnn": RNN, "lstm": LSTM}
 
 
 def initialise(run, lines):
@@ -56,14 +64,14 @@ def labels(in_empty_folder):
 
 
 @pytest.mark.parametrize("trainer", TRAINERS)
-@pytest.mark.parametrize("network", ["dnn", "rnn"])
+@pytest.mark.parametrize("network", NETWORKS)
 @pytest.mark.parametrize(
     "options",
     ["", "--momentum=0.9 --l1-penalty=0.002 --l2-penalty=0.01"],
     ids=["plain", "penalties"],
 )
 def test_training_matches_kaldi(ours, kaldi, trainer, network, options):
-    initialise(kaldi, DNN if network == "dnn" else RNN)
+    initialise(kaldi, NETWORKS[network])
     assert_trains_like_kaldi(
         ours, kaldi, f"{TRAINERS[trainer]} --learn-rate=0.003 {options} {DATA}"
     )
@@ -128,7 +136,7 @@ def test_skips_the_utterances_that_kaldi_skips(ours, kaldi, labels, trainer):
 
 @pytest.mark.parametrize("network", ["dnn", "rnn"])
 def test_statistics_in_the_log_match_kaldi(ours, kaldi, network):
-    initialise(kaldi, DNN if network == "dnn" else RNN)
+    initialise(kaldi, NETWORKS[network])
     logs = assert_trains_like_kaldi(ours, kaldi, f"{STREAMS} --momentum=0.5 {DATA}")
     for section in ("### FORWARD.*?### END", r"\[1\] diff-output.*?### END", "### GRAD.*?### END"):
         mine, theirs = ("".join(re.findall(section, log, re.DOTALL)) for log in logs)
@@ -179,9 +187,9 @@ def test_a_single_utterance_is_trained_on(ours):
 
 
 @pytest.mark.parametrize("trainer", TRAINERS)
-@pytest.mark.parametrize("network", ["dnn", "rnn"])
+@pytest.mark.parametrize("network", NETWORKS)
 def test_the_gpu_trains_as_the_cpu_does(ours_on_gpu, trainer, network):
-    initialise(ours_on_gpu, DNN if network == "dnn" else RNN)
+    initialise(ours_on_gpu, NETWORKS[network])
     command = f"{TRAINERS[trainer]} --momentum=0.5 --l1-penalty=0.001"
     on_cpu = ours_on_gpu(f"{command} {DATA} init.nnet cpu.nnet").err
     on_gpu = ours_on_gpu(f"{command} --use-gpu=yes {DATA} init.nnet gpu.nnet").err

@@ -37,7 +37,7 @@ class RecurrentComponent(Updatable):
         y = gemm(x, self.w_forward.T)
         y += self.bias
         frames = streams.by_frame(y)
-        recur = RepeatedProduct(self.w_recurrent.T, streams.count)
+        recur = RepeatedProduct(self.w_recurrent.T, streams.count, len(frames))
         xp.tanh(frames[:1], out=frames[:1])
         for before, now in pairwise(frames):
             now += recur(before)
@@ -53,7 +53,7 @@ class RecurrentComponent(Updatable):
             streams.zero_padding(trace.memo)
             frames = streams.by_frame(trace.memo)
             slopes = streams.by_frame(1 - trace.y * trace.y)
-            recur = RepeatedProduct(self.w_recurrent, streams.count)
+            recur = RepeatedProduct(self.w_recurrent, streams.count, len(frames))
             frames[-1:] *= slopes[-1:]
             for (after, now), slope in zip(pairwise(frames[::-1]), slopes[:-1][::-1], strict=True):
                 now += recur(after)
