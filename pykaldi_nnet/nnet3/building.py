@@ -211,7 +211,7 @@ def configured(nnet: Nnet, lines: Lines, rng: "np.random.Generator") -> Nnet:
             components[name] = component_from_config(line, rng)
     replaced = {statement.name for statement in new_nodes}
     kept = [s for s in _node_statements(node_lines(nnet).values()) if s.name not in replaced]
-    nnet = _connected(Nnet([], list(components.values()), list(components)), kept + new_nodes)
+    nnet = _connected(Nnet.of_components(components), kept + new_nodes)
     for index in orphan_components(nnet):
         log.warning("No node uses the component %s", nnet.component_names[index])
     for index in orphan_nodes(nnet):

@@ -37,6 +37,11 @@ class AcousticModel:
     def set_priors(self, priors: NDArray[np.float32]) -> None:
         dim = self.nnet.output_dim()
         require(len(priors) == dim, f"there are {len(priors)} priors, but {dim} network outputs")
+        if len(self.priors) == dim:
+            pdf = int(abs(priors - self.priors).argmax())
+            log.info(
+                "The prior of pdf %d changed most: %g -> %g", pdf, self.priors[pdf], priors[pdf]
+            )
         self.priors = priors
 
 
@@ -59,7 +64,7 @@ def _read_raw(reader: Reader) -> Nnet:
             require(name not in components, "the name occurs twice")
             components[name] = COMPONENT.read(reader)
     reader.expect("</Nnet3>")
-    return with_nodes(Nnet([], list(components.values()), list(components)), lines)
+    return with_nodes(Nnet.of_components(components), lines)
 
 
 def _write_raw(writer: Writer, nnet: Nnet) -> None:

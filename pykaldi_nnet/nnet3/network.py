@@ -6,7 +6,7 @@ Nodes have Kaldi's numbers. A `component-node` line makes two: a `ComponentInput
 
 import copy
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, Self
 
@@ -67,6 +67,11 @@ class Nnet:
     nodes: list[Node] = field(default_factory=list)
     components: list[Component] = field(default_factory=list)
     component_names: list[str] = field(default_factory=list)
+
+    @classmethod
+    def of_components(cls, components: Mapping[str, Component]) -> Self:
+        """A network that has no nodes yet."""
+        return cls([], list(components.values()), list(components))
 
     # Files and configs. Their modules build on this one, hence the late imports.
 

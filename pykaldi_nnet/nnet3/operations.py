@@ -1,6 +1,8 @@
 """Arithmetic and settings that apply to a whole network, in place."""
 
-from pykaldi_nnet.errors import NnetError, require
+from collections.abc import Iterable
+
+from pykaldi_nnet.errors import NnetError, located, require
 from pykaldi_nnet.matrix.device import Array, all_finite, namespace
 from pykaldi_nnet.nnet3.component import Component, Property
 from pykaldi_nnet.nnet3.network import Nnet
@@ -42,6 +44,19 @@ def dot_products(nnet: Nnet, other: Nnet) -> list[float]:
 
 def _dot(a: Array, b: Array) -> float:
     return float(namespace(a).dot(a.ravel(), b.ravel()))
+
+
+def weighted_sum(named: Iterable[tuple[str, Nnet]], weights: Iterable[float]) -> Nnet:
+    """Add the networks up in the first. Their names are for refusals."""
+    terms = zip(named, weights, strict=True)
+    (_, total), weight = next(terms)
+    scale(total, weight)
+    for (name, nnet), weight in terms:
+        with located(name):
+            check_compatible(total, nnet)
+            check_finite(nnet)
+        add(total, weight, nnet)
+    return total
 
 
 def check_finite(nnet: Nnet) -> None:
