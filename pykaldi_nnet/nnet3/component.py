@@ -77,11 +77,15 @@ class Call:
     rng: Any = None
     """A generator on the arrays' device, for masks."""
     host_rng: Any = None
-    """A numpy generator, for decisions such as whether to repair in this minibatch."""
+    """A numpy generator, for `sometimes`."""
     add: bool = True
     """False if the destination of a component that adds is not initialised: it then sets it."""
     memo: Any = None
     """Left by `forward` for `store_stats` and `backward`, under USES_MEMO."""
+
+    def sometimes(self, probability: float) -> bool:
+        """Decide, for instance, whether to repair in this minibatch."""
+        return bool(self.host_rng.random() < probability)
 
 
 class Component(Record):
@@ -188,7 +192,7 @@ class Component(Record):
     def _scale_stats(self, factor: float) -> None:
         for name in self.statistics:
             value = getattr(self, name)
-            if factor == 0 and getattr(value, "ndim", 0):
+            if factor == 0 and np.ndim(value):
                 value.fill(0)
             else:
                 setattr(self, name, value * factor if factor else 0.0)

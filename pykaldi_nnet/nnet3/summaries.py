@@ -34,7 +34,7 @@ def _moments(values: Array) -> tuple[float, float]:
     """The mean and the mean square."""
     flat = values.ravel().astype(np.float64)
     with np.errstate(all="ignore"):
-        return flat.sum() / flat.size, flat @ flat / flat.size
+        return float(flat.sum() / flat.size), float(flat @ flat / flat.size)
 
 
 def _stddev(mean: float, square: float) -> float:

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from pykaldi_nnet.errors import require
-from pykaldi_nnet.io.arrays import read_vector
+from pykaldi_nnet.io.arrays import read_int_vector, read_vector
 from pykaldi_nnet.io.codec import Codec
 from pykaldi_nnet.io.fields import MAX_DIM
 from pykaldi_nnet.io.stream import Reader
@@ -134,9 +134,9 @@ class SumGroupComponent(Component):
 
 def _read_column_map(reader: Reader) -> Array:
     if not (reader.binary and reader.peek() == b"F"):
-        return INT_LIST.read(reader)
+        return read_int_vector(reader)
     # Old files hold floats, and a last one that cannot be trusted.
-    columns = np.nan_to_num(read_vector(reader)).clip(-1, MAX_DIM).round().astype(np.int32)
+    columns: Array = np.nan_to_num(read_vector(reader)).clip(-1, MAX_DIM).round().astype(np.int32)
     columns[-1:] = len(columns) - 1
     return columns
 

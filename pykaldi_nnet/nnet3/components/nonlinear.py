@@ -107,7 +107,7 @@ class _Nonlinearity(SameDim, abstract=True):
     def backward(
         self, x: Any, y: Any, dy: Array, dx: Array | None, update: Self | None, call: Call
     ) -> None:
-        if update is not None and (not update.oderiv_count or call.host_rng.random() < 0.75):
+        if update is not None and (not update.oderiv_count or call.sometimes(0.75)):
             update.accumulate("oderiv_sumsq", column_dot(dy, dy))
             update.oderiv_count += len(dy)
         if dx is not None:
@@ -129,7 +129,7 @@ class _Repairable(_Nonlinearity, abstract=True):
         raise NotImplementedError
 
     def store_stats(self, x: Array, y: Array, call: Call) -> None:
-        if self.count and call.host_rng.random() < 0.5:
+        if self.count and not call.sometimes(0.5):
             return
         if not (len(self.value_sum) and len(self.deriv_sum)):
             self.value_sum, self.deriv_sum, self.count = self.value_sum[:0], self.deriv_sum[:0], 0.0
@@ -139,11 +139,12 @@ class _Repairable(_Nonlinearity, abstract=True):
 
     def repairs_now(self, call: Call) -> bool:
         ready = self.self_repair_scale and self.count and len(self.deriv_sum)
-        return bool(ready and call.host_rng.random() < REPAIR_PROBABILITY)
+        return bool(ready and call.sometimes(REPAIR_PROBABILITY))
 
     def too_flat(self, slope_sum: Array) -> Array:
         given = self.lower_threshold
-        return slope_sum < (self.usual_lower_threshold if given == _UNSET else given) * self.count
+        threshold = self.usual_lower_threshold if given == _UNSET else given
+        return slope_sum < threshold * self.count
 
     def nudges(self, directions: Array, update: Self, like: Array) -> Array:
         """Scale the -1, 0 or 1 of each unit, and count the repairs."""

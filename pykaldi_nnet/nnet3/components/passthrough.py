@@ -141,7 +141,7 @@ class ClipGradientComponent(_Copy):
 
     def _repair(self, x: Array, dx: Array, update: Self, call: Call) -> None:
         """Mix the pull into the derivative, keeping its size."""
-        if not self.self_repair_scale or call.host_rng.random() >= REPAIR_PROBABILITY:
+        if not self.self_repair_scale or not call.sometimes(REPAIR_PROBABILITY):
             return
         if (clipped := self._clipped_proportion()) <= self.repair_threshold:
             return

@@ -1,0 +1,3 @@
+"""Cases for the components that are not element-wise or affine; see `components`."""
+
+CASES = []
