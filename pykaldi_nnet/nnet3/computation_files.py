@@ -25,7 +25,7 @@ from pykaldi_nnet.nnet3.computation import (
     Submatrix,
 )
 from pykaldi_nnet.nnet3.indexes import INDEXES
-from pykaldi_nnet.nnet3.request import _read_size, _write_line, _write_size
+from pykaldi_nnet.nnet3.request import read_size, write_line, write_size
 
 T = TypeVar("T")
 
@@ -47,7 +47,7 @@ def _write(writer: Writer, token: str, codec: Codec[T], value: T) -> None:
 
 def _close(writer: Writer, token: str) -> None:
     writer.text("\n")
-    _write_line(writer, token)
+    write_line(writer, token)
 
 
 def _read_matrix(reader: Reader) -> Matrix:
@@ -59,7 +59,7 @@ def _read_matrix(reader: Reader) -> Matrix:
 
 
 def _write_matrix(writer: Writer, matrix: Matrix) -> None:
-    _write_line(writer, "<MatrixInfo>")
+    write_line(writer, "<MatrixInfo>")
     _write(writer, "<NumRows>", INT, matrix.rows)
     _write(writer, "<NumCols>", INT, matrix.cols)
     if matrix.contiguous:
@@ -75,7 +75,7 @@ def _read_debug_info(reader: Reader) -> DebugInfo:
 
 
 def _write_debug_info(writer: Writer, info: DebugInfo) -> None:
-    _write_line(writer, "<MatrixDebugInfo>")
+    write_line(writer, "<MatrixDebugInfo>")
     _write(writer, "<IsDeriv>", BOOL, info.is_deriv)
     writer.text("\n")
     _write(writer, "<Cindexes>", CINDEXES, (info.nodes, info.indexes))
@@ -90,7 +90,7 @@ def _read_submatrix(reader: Reader) -> Submatrix:
 
 
 def _write_submatrix(writer: Writer, submatrix: Submatrix) -> None:
-    _write_line(writer, "<SubMatrixInfo>")
+    write_line(writer, "<SubMatrixInfo>")
     for token, value in zip(_SUBMATRIX_TOKENS, submatrix, strict=True):
         _write(writer, token, INT, value)
     _close(writer, "</SubMatrixInfo>")
@@ -171,7 +171,7 @@ def _read_computation(reader: Reader) -> Computation:
         raise NnetError(f"the computation has format version {version}; only {_VERSION} is read")
     tables: dict[str, Any] = {}
     for name, count_token, token, codec in _TABLES:
-        count = _read_size(reader, count_token)
+        count = read_size(reader, count_token)
         reader.expect(token)
         # The placeholder of the precomputed indexes is counted, but not written.
         items = [PrecomputedInfo()] if name == "precomputed" else []
@@ -188,13 +188,13 @@ def _write_computation(writer: Writer, computation: Computation) -> None:
     _write(writer, "<Version>", INT, _VERSION)
     for name, count_token, token, codec in _TABLES:
         items: Sequence[Any] = getattr(computation, name)
-        _write_size(writer, count_token, len(items))
+        write_size(writer, count_token, len(items))
         writer.token(token)
         for item in items[1:] if name == "precomputed" else items:
             codec.write(writer, item)
         writer.text("\n")
     _write(writer, "<NeedModelDerivative>", BOOL, computation.need_model_derivative)
-    _write_line(writer, "</NnetComputation>")
+    write_line(writer, "</NnetComputation>")
 
 
 COMPUTATION = Codec(_read_computation, _write_computation)

@@ -120,7 +120,7 @@ class ComputationRequest:
 _SIZE_MARK = b"\xf8"
 
 
-def _read_size(reader: Reader, token: str) -> int:
+def read_size(reader: Reader, token: str) -> int:
     reader.expect(token)
     if not reader.binary:
         return reader.count()
@@ -129,7 +129,7 @@ def _read_size(reader: Reader, token: str) -> int:
     return int.from_bytes(reader.read(9)[1:], "little")
 
 
-def _write_size(writer: Writer, token: str, size: int) -> None:
+def write_size(writer: Writer, token: str, size: int) -> None:
     writer.token(token)
     writer.write(_SIZE_MARK + size.to_bytes(8, "little") if writer.binary else b"%d " % size)
 
@@ -144,14 +144,14 @@ def _write_flag(writer: Writer, token: str, flag: bool) -> None:
     writer.boolean(flag)
 
 
-def _write_line(writer: Writer, token: str) -> None:
+def write_line(writer: Writer, token: str) -> None:
     writer.token(token)
     writer.text("\n")
 
 
 def _read_specification(reader: Reader) -> IoSpecification:
     reader.expect("<IoSpecification>")
-    name, count = reader.token(), _read_size(reader, "<NumIndexes>")
+    name, count = reader.token(), read_size(reader, "<NumIndexes>")
     reader.expect("<Indexes>")
     indexes = INDEXES.read(reader)
     require(len(indexes) == count, f"{name} announces {count} indexes but has {len(indexes)}")
@@ -161,18 +161,18 @@ def _read_specification(reader: Reader) -> IoSpecification:
 
 
 def _write_specification(writer: Writer, io: IoSpecification) -> None:
-    _write_line(writer, "<IoSpecification>")
+    write_line(writer, "<IoSpecification>")
     writer.token(io.name)
-    _write_size(writer, "<NumIndexes>", len(io.indexes))
+    write_size(writer, "<NumIndexes>", len(io.indexes))
     writer.token("<Indexes>")
     INDEXES.write(writer, io.indexes)
     _write_flag(writer, "<HasDeriv>", io.has_deriv)
     writer.text("\n")
-    _write_line(writer, "</IoSpecification>")
+    write_line(writer, "</IoSpecification>")
 
 
 def _read_specifications(reader: Reader, kind: str) -> list[IoSpecification]:
-    count = _read_size(reader, f"<Num{kind}>")
+    count = read_size(reader, f"<Num{kind}>")
     reader.expect(f"<{kind}>")
     return [_read_specification(reader) for _ in range(count)]
 
@@ -190,9 +190,9 @@ def _read_request(reader: Reader) -> ComputationRequest:
 
 
 def _write_request(writer: Writer, request: ComputationRequest) -> None:
-    _write_line(writer, "<ComputationRequest>")
+    write_line(writer, "<ComputationRequest>")
     for kind, specifications in ("Inputs", request.inputs), ("Outputs", request.outputs):
-        _write_size(writer, f"<Num{kind}>", len(specifications))
+        write_size(writer, f"<Num{kind}>", len(specifications))
         writer.text("\n")
         writer.token(f"<{kind}>")
         for io in specifications:
@@ -200,7 +200,7 @@ def _write_request(writer: Writer, request: ComputationRequest) -> None:
         writer.text("\n")
     _write_flag(writer, "<NeedModelDerivative>", request.need_model_derivative)
     _write_flag(writer, "<StoreComponentStats>", request.store_component_stats)
-    _write_line(writer, "</ComputationRequest>")
+    write_line(writer, "</ComputationRequest>")
 
 
 IO_SPECIFICATION = Codec(_read_specification, _write_specification)

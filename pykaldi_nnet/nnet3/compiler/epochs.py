@@ -4,36 +4,11 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from pykaldi_nnet.nnet3.compiler.keys import NO_KEYS, contains, union
+from pykaldi_nnet.nnet3.graph import strong_components
 from pykaldi_nnet.nnet3.indexes import Keys
 
 RowSets = dict[int, Keys]
 """The sorted rows of each of some nodes."""
-
-
-def _strong_components(successors: Sequence[Sequence[int]]) -> Iterator[list[int]]:
-    """Tarjan's algorithm, without recursion. Each group comes after all those that it feeds."""
-    finished = len(successors)
-    lowest: dict[int, int] = {}  # the lowest place on the stack that a node can reach
-    stack: list[int] = []
-
-    def enter(node: int) -> tuple[int, int, Iterator[int]]:
-        lowest[node] = len(stack)
-        stack.append(node)
-        return node, lowest[node], iter(successors[node])
-
-    for root in range(len(successors)):
-        path = [] if root in lowest else [enter(root)]
-        while path:
-            node, place, unvisited = path[-1]
-            if (successor := next((s for s in unvisited if s not in lowest), None)) is not None:
-                path.append(enter(successor))
-                continue
-            path.pop()
-            lowest[node] = min(lowest[other] for other in (node, *successors[node]))
-            if lowest[node] == place:
-                group, stack[place:] = stack[place:], []
-                lowest.update(dict.fromkeys(group, finished))
-                yield group
 
 
 class Epoch(NamedTuple):
@@ -58,9 +33,10 @@ class Epochs:
         for node, sources in enumerate(inputs):
             for source in sources:
                 successors[source].append(node)
+        # Searching along the flow of data, from the first node on, gives Kaldi's order.
         self.order = [
             Epoch(nodes, len(nodes) > 1 or nodes[0] in successors[nodes[0]])
-            for nodes in _strong_components(successors)
+            for nodes in strong_components(successors)
         ][::-1]
         self._rank = {node: rank for rank, epoch in enumerate(self.order) for node in epoch.nodes}
 
