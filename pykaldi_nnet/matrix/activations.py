@@ -4,9 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from pykaldi_nnet.matrix.blocks import for_row_blocks
 from pykaldi_nnet.matrix.device import Array, empty, namespace
 from pykaldi_nnet.matrix.fusion import fused
-from pykaldi_nnet.matrix.reductions import row_blocks, row_dot, row_sum
+from pykaldi_nnet.matrix.reductions import row_dot, row_sum
 
 # exp(-60) is 9e-27: nothing beside the 1e-20 that Kaldi adds before a logarithm, yet far from the
 # subnormal numbers that slow a processor's multiplications a hundredfold.
@@ -46,22 +47,27 @@ def _exp_below(x: Any, top: Any) -> Any:
 
 def softmax(x: Array, out: Array | None = None) -> Array:
     """Of each row. `out` may be `x`."""
-    out = empty(x, *x.shape) if out is None else out
-    for rows in row_blocks(x):
-        y = _exp_below(x[rows], x[rows].max(axis=1, keepdims=True), out=out[rows])
+    result = empty(x, *x.shape) if out is None else out
+
+    def block(rows: slice) -> None:
+        y = _exp_below(x[rows], x[rows].max(axis=1, keepdims=True), out=result[rows])
         y *= (1 / row_sum(y))[:, None]
-    return out
+
+    for_row_blocks(x, block)
+    return result
 
 
 def log_softmax(x: Array, out: Array | None = None) -> Array:
     """Of each row. `out` may be `x`."""
-    xp = namespace(x)
-    out = empty(x, *x.shape) if out is None else out
-    for rows in row_blocks(x):
+    xp, result = namespace(x), empty(x, *x.shape) if out is None else out
+
+    def block(rows: slice) -> None:
         top = x[rows].max(axis=1, keepdims=True)
         total = row_sum(_exp_below(x[rows], top))[:, None]
-        xp.subtract(x[rows], top + xp.log(total), out=out[rows])
-    return out
+        xp.subtract(x[rows], top + xp.log(total), out=result[rows])
+
+    for_row_blocks(x, block)
+    return result
 
 
 @fused

@@ -24,9 +24,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
+from pykaldi_nnet.matrix.blocks import BLOCK_ELEMENTS, for_row_blocks
 from pykaldi_nnet.matrix.device import Array, empty, namespace
 
-_BLOCK_ELEMENTS = 1 << 15
 _SCRATCH_BLOCKS = 16
 
 # Unlike CUDA's own, these let a NaN through, as numpy does.
@@ -158,16 +158,15 @@ class Kernel:
         return results
 
     def _run_blocks(self, operands: list[Any], result: Array) -> None:
-        steps, rows, thread = self._program.steps, len(result), threading.get_ident()
-        if result.size <= _BLOCK_ELEMENTS or rows == 1:
-            _run(steps, operands + _workspace(self, result.shape, result.dtype, thread))
+        def run(block: list[Any]) -> None:
+            spare = _workspace(self, block[-1].shape, result.dtype, threading.get_ident())
+            _run(self._program.steps, block + spare)
+
+        if result.size <= BLOCK_ELEMENTS:
+            run(operands)
             return
-        height = max(_BLOCK_ELEMENTS * rows // result.size, 1)
-        tall = [np.ndim(x) == result.ndim and len(x) > 1 for x in operands]
-        for start in range(0, rows, height):
-            cuts = zip(operands, tall, strict=True)
-            block = [x[start : start + height] if is_tall else x for x, is_tall in cuts]
-            _run(steps, block + _workspace(self, block[-1].shape, result.dtype, thread))
+        cuts = [(x, np.ndim(x) == result.ndim and len(x) > 1) for x in operands]
+        for_row_blocks(result, lambda rows: run([x[rows] if tall else x for x, tall in cuts]))
 
     def cuda_source(self) -> tuple[str, str, str]:
         """The inputs, outputs and body of the equivalent `cupy.ElementwiseKernel`."""
@@ -198,7 +197,7 @@ class Kernel:
 @functools.cache
 def _scratch(dtype: np.dtype[Any], thread: int) -> Array:
     """Room for the blocks of any kernel. All share it, so it stays in the cache."""
-    return empty(np.empty(0, dtype), _SCRATCH_BLOCKS * _BLOCK_ELEMENTS)
+    return empty(np.empty(0, dtype), _SCRATCH_BLOCKS * BLOCK_ELEMENTS)
 
 
 @functools.lru_cache(maxsize=256)

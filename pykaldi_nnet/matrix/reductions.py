@@ -1,21 +1,8 @@
 """Sums along rows and columns, by the fastest route on each device."""
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from pykaldi_nnet.matrix.device import Array, namespace
-
-_CACHE_ELEMENTS = 1 << 16
-
-
-def row_blocks(matrix: Array) -> Iterator[slice]:
-    """Runs of rows that stay in the CPU's cache over several passes; on a GPU, all rows."""
-    rows = max(len(matrix), 1)
-    height = (
-        rows if namespace(matrix) is not np else _CACHE_ELEMENTS * rows // (matrix.size + 1) + 1
-    )
-    return (slice(start, start + height) for start in range(0, len(matrix), height))
 
 
 def row_sum(matrix: Array) -> Array:

@@ -3,7 +3,7 @@
 import math
 
 from pykaldi_nnet.matrix.device import Array
-from pykaldi_nnet.matrix.reductions import row_blocks
+from pykaldi_nnet.matrix.blocks import row_blocks
 
 
 def moments(array: Array) -> str:
