@@ -45,9 +45,11 @@ class IoSpecification:
     has_deriv: bool = False
 
     @classmethod
-    def of_frames(cls, name: str, start: int, end: int) -> "IoSpecification":
-        """Frames `start` to `end - 1` of one sequence."""
-        return cls(name, make_indexes(0, np.arange(start, end)))
+    def of_frames(
+        cls, name: str, start: int, end: int, step: int = 1, sequences: int = 1
+    ) -> "IoSpecification":
+        """Frames `range(start, end, step)` of one sequence after another."""
+        return cls(name, make_indexes(np.arange(sequences)[:, None], np.arange(start, end, step)))
 
     @cached_property
     def _identity(self) -> tuple[str, bool, bytes]:
