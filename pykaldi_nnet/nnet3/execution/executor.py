@@ -54,6 +54,10 @@ class Computer:
         self._next: int | None = 0
 
     @property
+    def finished(self) -> bool:
+        return self._next is None
+
+    @property
     def _stage(self) -> _Stage:
         if self._next is None:
             raise NnetError("the computation has already finished")
