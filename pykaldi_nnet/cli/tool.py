@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import takewhile
-from typing import Annotated, Any
+from typing import Annotated, Any, NoReturn
 
 import numpy as np
 import typer
@@ -161,6 +161,10 @@ class Tool:
         finally:
             log.removeHandler(handler)
             log.setLevel(level)
+
+    def main(self) -> NoReturn:
+        """Run as a script of its own."""
+        sys.exit(self.run(sys.argv[1:]))
 
     def run(self, argv: list[str]) -> int:
         """Run with these command-line words, and return the exit status."""

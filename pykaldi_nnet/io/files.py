@@ -22,7 +22,7 @@ _OFFSET = re.compile(r"(.+):(\d{1,18})", re.ASCII)
 _SPECIFIER = re.compile(r"(\w+,)*(ark|scp)(,\w+)*:")
 _DESCRIPTOR = re.compile(r"/dev/(stdout|stderr|fd/)|/proc/")
 _BROKEN_PIPE = (-signal.SIGPIPE, 128 + signal.SIGPIPE)
-_PIPE_BYTES = 1 << 20
+_PIPE_BYTES, _BUFFER_BYTES = 1 << 20, 1 << 16
 
 
 def label(filename: Filename) -> str:
@@ -51,7 +51,7 @@ def _command(command: str, *, reading: bool) -> Iterator[Any]:
 
     require("\0" not in command, "a command cannot hold a zero byte")
     stdin, stdout = (None, subprocess.PIPE) if reading else (subprocess.PIPE, None)
-    process = subprocess.Popen(command, shell=True, stdin=stdin, stdout=stdout)
+    process = subprocess.Popen(command, _BUFFER_BYTES, shell=True, stdin=stdin, stdout=stdout)
     pipe = process.stdout or process.stdin
     assert pipe
     with suppress(AttributeError, OSError):  # Linux only; fewer switches between the processes
@@ -133,7 +133,7 @@ def _replace(path: str) -> Iterator[IO[bytes]]:
     folder, name = os.path.split(path)
     partial = os.path.join(folder, f".{name[:50]}.{os.urandom(4).hex()}.part")
     try:
-        with open(partial, "xb") as stream:
+        with open(partial, "xb", _BUFFER_BYTES) as stream:
             with suppress(FileNotFoundError):
                 os.chmod(partial, stat.S_IMODE(os.stat(path).st_mode))
             yield stream
@@ -155,9 +155,12 @@ def open_output(filename: Filename, *, atomic: bool = True) -> Iterator[IO[bytes
     """Open a file, `| command` or `-`. A regular file changes only if the block succeeds."""
     name = os.fspath(filename)
     try:
+        stream: IO[bytes]
         if name in ("", "-"):
-            yield sys.stdout.buffer
-            sys.stdout.buffer.flush()
+            # Not sys.stdout.buffer, which PYTHONUNBUFFERED makes a raw stream.
+            sys.stdout.flush()
+            with open(sys.stdout.fileno(), "wb", _BUFFER_BYTES, closefd=False) as stream:
+                yield stream
         elif name.startswith("|"):
             with _write_command(name[1:]) as stream:
                 yield stream
