@@ -4,6 +4,8 @@ All store a minimum and a range. CM2 and CM3 spread 16- or 8-bit codes evenly ov
 four 16-bit quantiles (0, 25, 75, 100%) of each column, and 8-bit codes between them, by column.
 """
 
+import functools
+import math
 import struct
 from dataclasses import dataclass
 from enum import IntEnum
@@ -99,34 +101,15 @@ class CompressedMatrix:
     ) -> "CompressedMatrix":
         if matrix.size == 0:
             return _EMPTY
-        matrix = matrix.astype(np.float32, copy=False)
-        if method == Method.AUTOMATIC:
-            method = Method.SPEECH_FEATURE if len(matrix) > 8 else Method.TWO_BYTE_AUTO
-        form, limits = _METHODS[method]
-        low, high = matrix.min(), matrix.max()
-        require(np.isfinite(high - low), "cannot compress a matrix that holds NaN or infinity")
-        if high == low:
-            high = np.float32(float(low) + (1 + abs(float(low))))
-        minimum, span = limits or (float(low), float(high - low))
-        if form != "CM":
-            return cls(form, minimum, span, _quantise(matrix, minimum, span, _CODE_TYPES[form]))
-        quantiles = _column_quantiles(matrix, minimum, span)
-        knots = _knots(quantiles, minimum, span)
-        segment = (matrix >= knots[:, 1]).astype(np.intp) + (matrix >= knots[:, 2])
-        knot = segment + 4 * np.arange(matrix.shape[1])
-        below, above = knots.take(knot), knots.take(knot + 1)
-        width = _WIDTH[segment].astype(np.float32)
-        with np.errstate(all="ignore"):  # knots can coincide in float32; any code is then right
-            steps = np.nan_to_num((matrix - below) / (above - below) * width).astype(np.float64)
-        codes = _FIRST[segment] + (steps + 0.5).clip(0, width).astype(np.intp)
-        return cls(form, minimum, span, codes.astype(np.uint8), quantiles)
+        stack = CompressedStack.compress(matrix[np.newaxis], method)
+        quantiles = None if stack.quantiles is None else stack.quantiles[0]
+        minimum, span = stack.minimum.item(), stack.span.item()
+        return cls(stack.form, minimum, span, stack.codes[0], quantiles)
 
     def decompress(self) -> NDArray[np.float32]:
         with np.errstate(all="ignore"):  # a damaged header gives NaN, which callers report
             if self.quantiles is None:
-                step = np.float32(self.span * (1 / np.iinfo(self.codes.dtype).max))
-                values: NDArray[np.float32] = np.float32(self.minimum) + self.codes * step
-                return values
+                return _spread(self.codes, self.minimum, self.span)
             knots = _knots(self.quantiles, self.minimum, self.span)
             rises = np.diff(knots)[:, _SEGMENT] * _STEPS
             table = (knots[:, _SEGMENT] + rises * _STEP_SIZE).astype(np.float32, order="C")
@@ -138,25 +121,133 @@ class CompressedMatrix:
 _EMPTY = CompressedMatrix("CM", 0.0, 0.0, np.zeros((0, 0), np.uint8), np.zeros((0, 4), np.uint16))
 
 
-def _quantise(
-    values: NDArray[Any], minimum: float, span: float, kind: np.dtype[Any]
-) -> NDArray[Any]:
-    share = ((values - np.float32(minimum)) / np.float32(span)).clip(0, 1)
+@dataclass(frozen=True)
+class CompressedStack:
+    """Many compressed matrices of one form and size. Each array has a first axis over them."""
+
+    form: str
+    minimum: NDArray[np.float32]
+    span: NDArray[np.float32]
+    codes: NDArray[Any]
+    quantiles: NDArray[np.uint16] | None = None
+
+    @classmethod
+    def compress(cls, stack: NDArray[Any], method: Method = Method.AUTOMATIC) -> "CompressedStack":
+        stack = stack.astype(np.float32, copy=False)
+        if method == Method.AUTOMATIC:
+            method = Method.SPEECH_FEATURE if stack.shape[1] > 8 else Method.TWO_BYTE_AUTO
+        form, limits = _METHODS[method]
+        low, high = stack.min(axis=(1, 2)), stack.max(axis=(1, 2))
+        finite = np.isfinite(high - low).all()
+        require(finite, "cannot compress a matrix that holds NaN or infinity")
+        high = np.where(high == low, low + (1 + abs(low.astype(np.float64))), high)
+        span = high.astype(np.float32) - low
+        if limits:
+            low[:], span[:] = limits
+        ranges = low[:, None, None], span[:, None, None]
+        if form != "CM":
+            return cls(form, low, span, _quantise(stack, *ranges, _CODE_TYPES[form]))
+        columns = np.ascontiguousarray(stack.swapaxes(1, 2))
+        quantiles = _column_quantiles(columns, *ranges)
+        codes = _column_codes(columns, _knots(quantiles, *ranges))
+        return cls(form, low, span, codes.swapaxes(1, 2), quantiles)
+
+    def decompress(self) -> NDArray[np.float32]:
+        """Unlike one long matrix, short ones do not repay a table for each column."""
+        ranges = self.minimum[:, None, None], self.span[:, None, None]
+        with np.errstate(all="ignore"):
+            if self.quantiles is None:
+                return _spread(self.codes, *ranges)
+            codes, knots = np.ascontiguousarray(self.codes), _knots(self.quantiles, *ranges)
+            past_first, past_second = (codes > first for first in _FIRST[1:].tolist())
+            places, firsts, widths = _segments(past_first, past_second, knots.shape[:2], axis=1)
+            rises = np.diff(knots.ravel()).take(places)
+            rises *= codes - firsts
+            fine = np.divide(rises, widths, dtype=np.float64)
+            return np.add(knots.take(places), fine, out=rises, casting="same_kind")
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> "CompressedStack":
+        """Read binary forms that lie end to end, and agree with the first in form and size."""
+        form, header = data[:32].split(b" ", 1)
+        records = np.frombuffer(data, _record_type(form.decode(), *_HEADER.unpack_from(header)[2:]))
+        ranges, codes = (records["minimum"], records["span"]), records["codes"]
+        if form != b"CM":
+            return cls(form.decode(), *ranges, codes)
+        return cls("CM", *ranges, codes.swapaxes(1, 2), records["quantiles"])
+
+    def to_records(self) -> NDArray[np.void]:
+        """One element for each matrix, whose bytes are its binary form."""
+        count, *shape = self.codes.shape
+        records = np.empty(count, _record_type(self.form, *shape))
+        records["token"], records["shape"] = f"{self.form} ", shape
+        records["minimum"], records["span"] = self.minimum, self.span
+        if self.quantiles is None:
+            records["codes"] = self.codes
+        else:
+            records["codes"], records["quantiles"] = self.codes.swapaxes(1, 2), self.quantiles
+        return records
+
+
+@functools.lru_cache
+def _record_type(form: str, rows: int, columns: int) -> np.dtype[np.void]:
+    fields: list[Any] = [("token", f"S{len(form) + 1}"), ("minimum", "<f4"), ("span", "<f4")]
+    fields += [("shape", "<i4", 2)]
+    if form == "CM":
+        fields += [("quantiles", "<u2", (columns, 4)), ("codes", "u1", (columns, rows))]
+    else:
+        fields += [("codes", _CODE_TYPES[form], (rows, columns))]
+    return np.dtype(fields)
+
+
+def _quantise(values: NDArray[Any], minimum: Any, span: Any, kind: np.dtype[Any]) -> NDArray[Any]:
+    share = ((values - minimum) / span).clip(0, 1)
     codes: NDArray[Any] = (share * np.iinfo(kind).max).astype(np.float64) + 0.499
     return codes.astype(kind)
 
 
-def _column_quantiles(matrix: NDArray[Any], minimum: float, span: float) -> NDArray[np.uint16]:
-    """Four strictly rising 16-bit codes for each column."""
-    rows, quarter = len(matrix), len(matrix) // 4
-    ranks = [0, quarter, 3 * quarter, rows - 1] if rows >= 5 else list(range(rows))
-    codes = np.zeros((4, matrix.shape[1]), np.int32)
-    codes[: len(ranks)] = _quantise(np.sort(matrix, axis=0)[ranks], minimum, span, np.dtype("u2"))
-    rank = np.arange(4)[:, None]
-    rising = np.minimum(np.maximum.accumulate(codes - rank), 65532) + rank
-    return np.ascontiguousarray(rising.T, "<u2")
+def _spread(codes: NDArray[Any], minimum: Any, span: Any) -> NDArray[np.float32]:
+    step = (np.float64(span) * (1 / np.iinfo(codes.dtype).max)).astype(np.float32)
+    values: NDArray[np.float32] = np.float32(minimum) + codes * step
+    return values
 
 
-def _knots(quantiles: NDArray[np.uint16], minimum: float, span: float) -> NDArray[np.float32]:
+def _column_quantiles(columns: NDArray[Any], minimum: Any, span: Any) -> NDArray[np.uint16]:
+    """Four strictly rising 16-bit codes for each column, which lies along the last axis."""
+    rows = columns.shape[-1]
+    ranks = [0, rows // 4, 3 * (rows // 4), rows - 1] if rows >= 5 else list(range(rows))
+    codes = np.zeros((*columns.shape[:-1], 4), np.int32)
+    codes[..., : len(ranks)] = _quantise(
+        np.sort(columns)[..., ranks], minimum, span, np.dtype("u2")
+    )
+    rank = np.arange(4)
+    rising = np.minimum(np.maximum.accumulate(codes - rank, axis=-1), 65532) + rank
+    return np.ascontiguousarray(rising, "<u2")
+
+
+def _knots(quantiles: NDArray[np.uint16], minimum: Any, span: Any) -> NDArray[np.float32]:
     step = np.float32(span) * np.float32(1 / 65535)
     return np.float32(minimum) + step * quantiles.astype(np.float32)
+
+
+def _segments(
+    past_first: NDArray[np.bool_], past_second: NDArray[np.bool_], shape: tuple[int, ...], axis: int
+) -> tuple[NDArray[np.intp], NDArray[np.uint8], NDArray[np.uint8]]:
+    """Each element's segment: its place among all the knots, its first code and its width.
+
+    The rows run along `axis`. Byte arithmetic is several times faster than looking these up.
+    """
+    second, third = past_first.view(np.uint8), past_second.view(np.uint8)
+    places = (second + third).astype(np.intp)
+    places += np.expand_dims(np.arange(0, 4 * math.prod(shape), 4).reshape(shape), axis)
+    return places, 64 * second + 128 * third, 64 + 64 * second - 65 * third
+
+
+def _column_codes(columns: NDArray[np.float32], knots: NDArray[np.float32]) -> NDArray[np.uint8]:
+    past = columns >= knots[..., 1:2], columns >= knots[..., 2:3]
+    places, firsts, widths = _segments(*past, knots.shape[:2], axis=2)
+    with np.errstate(all="ignore"):  # knots can coincide in float32; any code is then right
+        shares = (columns - knots.take(places)) / np.diff(knots.ravel()).take(places)
+        steps = np.fmin(np.fmax(shares, 0), 1) * widths
+    codes: NDArray[np.uint8] = firsts + np.add(steps, 0.5, dtype=np.float64).astype(np.uint8)
+    return codes

@@ -55,11 +55,6 @@ class SparseMatrix:
     def __getitem__(self, rows: slice | NDArray[np.integer[Any]]) -> "SparseMatrix":
         return SparseMatrix(self.pairs[rows], self.dim)
 
-    def scaled(self, factors: NDArray[np.float32]) -> "SparseMatrix":
-        """With each row times its factor."""
-        values = self.values * factors[self.rows]
-        return SparseMatrix(Posterior(self.pairs.counts, self.columns, values), self.dim)
-
     def packed_rows(self) -> tuple[bytes, NDArray[np.intp]]:
         """The rows in binary form, and the offset of each and of the end."""
         heads = np.empty(len(self.pairs), _ROW_TYPE)

@@ -8,7 +8,7 @@ from pykaldi_nnet.nnet3.model_files import read_am
 
 @tool
 def nnet3_am_info(model_in: str) -> None:
-    """Describe an acoustic model: its dimensions and priors, then its network as nnet3-info does."""
+    """Describe an acoustic model: its sizes and priors, then its network as nnet3-info does."""
     model = read_am(model_in)
     if sys.stdout.isatty():
         title = ", ".join(am_headline(model) + headline(model.nnet))
