@@ -12,9 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pykaldi_nnet.matrix.blas import add_scaled
+from pykaldi_nnet.matrix.blocks import row_blocks
 from pykaldi_nnet.matrix.device import Array, namespace
 from pykaldi_nnet.matrix.fusion import fused
-from pykaldi_nnet.matrix.reductions import row_blocks
 from pykaldi_nnet.nnet3.execution.memory import View
 
 Rows = NDArray[np.integer[Any]]

@@ -4,7 +4,7 @@ Allocation, release and swaps leave no step behind. Zeroing is put off until a m
 touched, and is dropped if that command can set the values instead of adding to them.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -201,7 +201,9 @@ class _Scheduler:
         if add or destination != source or command.alpha != 1:
             self.emit(moves.move(destination, source, command.alpha, add))
 
-    def gather(self, command: Command, sources: list[tuple[View, Rows, Rows]], blank: Rows) -> None:
+    def gather(
+        self, command: Command, sources: Sequence[tuple[View, Rows, Rows]], blank: Rows
+    ) -> None:
         destination, add = self.target(command.destination, command.op in _ADDS)
         for source, targets, rows in sources:
             self.emit(moves.move_rows(destination, source, targets, rows, command.alpha, add))

@@ -1,0 +1,25 @@
+from pykaldi_nnet.cli.common import CudaOptions, GpuChoice
+from pykaldi_nnet.cli.nnet3_forward import compute_frames
+from pykaldi_nnet.cli.tool import tool
+from pykaldi_nnet.matrix.device import select_device
+from pykaldi_nnet.nnet3.inference import options
+
+
+@tool
+def nnet3_compute_batch(
+    nnet_in: str,
+    features_rspecifier: str,
+    matrix_wspecifier: str,
+    *,
+    chunking: options.ChunkOptions,
+    batching: options.BatchOptions,
+    ivectors: options.IvectorOptions,
+    output: options.OutputOptions,
+    use_gpu: GpuChoice = "yes",
+    cuda: CudaOptions,
+    running: options.RunOptions,
+) -> int:
+    """Like nnet3-compute, but with chunks of one length: the last overlaps the one before."""
+    files = nnet_in, features_rspecifier, matrix_wspecifier
+    device = select_device(use_gpu, tf32=cuda.cuda_use_tf32_compute)
+    return compute_frames(*files, device, chunking, ivectors, output, running, batching)

@@ -1,0 +1,71 @@
+"""A network's output for every frame of every utterance."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import groupby
+
+import numpy as np
+
+from pykaldi_nnet.errors import require
+from pykaldi_nnet.io.streamed import StreamedMatrix
+from pykaldi_nnet.matrix.device import CPU, Array, Device, all_finite, namespace, to_host
+from pykaldi_nnet.nnet3.inference.chunking import Chunker
+from pykaldi_nnet.nnet3.inference.options import BatchOptions, ChunkOptions, RunOptions
+from pykaldi_nnet.nnet3.inference.runner import Runner
+from pykaldi_nnet.nnet3.inference.utterances import Utterance
+from pykaldi_nnet.nnet3.network import Nnet
+
+_MAX_HELD = 1 << 23  # values of one utterance; a longer output is passed on as it comes
+
+
+def checked(utterance: Utterance, output: Array) -> Array:
+    require(
+        all_finite(output),
+        f"the network's output for utterance {utterance.key} has NaN or infinity, "
+        "though its input has none",
+    )
+    return to_host(output)
+
+
+@dataclass
+class FrameComputer:
+    """`nnet` is prepared for test, on `device`. `batching` picks nnet3-compute-batch's chunks."""
+
+    nnet: Nnet
+    device: Device = CPU
+    chunking: ChunkOptions = field(default_factory=ChunkOptions)
+    running: RunOptions = field(default_factory=RunOptions)
+    batching: BatchOptions | None = None
+    priors: Array | None = None
+    apply_exp: bool = False
+
+    def __post_init__(self) -> None:
+        self._log_priors = None
+        if self.priors is not None and len(self.priors):
+            count, dim = len(self.priors), self.nnet.output_dim()
+            require(count == dim, f"the model has {count} priors, but {dim} outputs")
+            require(self.priors.min() > 0, "the model's priors must all be above zero")
+            self._log_priors = self.device.put(np.log(self.priors))
+
+    def _finish(self, utterance: Utterance, rows: Array) -> Array:
+        output = rows.copy() if self._log_priors is None else rows - self._log_priors
+        if self.chunking.acoustic_scale != 1:
+            output *= self.chunking.acoustic_scale
+        if self.apply_exp:
+            namespace(output).exp(output, out=output)
+        return checked(utterance, output)
+
+    def outputs(
+        self, utterances: Iterable[Utterance], online: bool = False
+    ) -> Iterator[tuple[str, StreamedMatrix]]:
+        """In order. Use up each matrix before asking for the next."""
+        runner = Runner(self.nnet, self.device, self.running)
+        if self.batching:
+            runner.shrink = self.batching.partial_minibatch_factor
+        chunker = Chunker(self.nnet, self.chunking, self.batching)
+        pieces = runner.map(self._finish, chunker.tasks(utterances, runner.batch_frames, online))
+        for utterance, group in groupby(pieces, lambda piece: piece[0]):
+            rows, columns = chunker.outputs(utterance), self.nnet.output_dim() or 0
+            blocks = (block for _, block in group)
+            held = list(blocks) if rows * columns <= _MAX_HELD else blocks
+            yield utterance.key, StreamedMatrix(rows, columns, held)

@@ -1,0 +1,148 @@
+"""Computing many stretches of frames: those of one shape together, and batches side by side."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import numpy as np
+
+from pykaldi_nnet.errors import located
+from pykaldi_nnet.matrix.device import Array, Device
+from pykaldi_nnet.nnet3.cache import CachingCompiler
+from pykaldi_nnet.nnet3.computation import Computation
+from pykaldi_nnet.nnet3.execution.executor import Executor
+from pykaldi_nnet.nnet3.indexes import make_indexes
+from pykaldi_nnet.nnet3.inference.options import RunOptions
+from pykaldi_nnet.nnet3.inference.reach import is_recurrent
+from pykaldi_nnet.nnet3.inference.utterances import Utterance
+from pykaldi_nnet.nnet3.network import Nnet
+from pykaldi_nnet.nnet3.passes.options import CacheOptions
+from pykaldi_nnet.nnet3.request import ComputationRequest, IoSpecification
+from pykaldi_nnet.threads import parallel_map
+
+U = TypeVar("U", bound=Utterance)
+
+_CPU_FRAMES, _GPU_FRAMES = 1536, 16384  # in a batch: large products that still suit the cache
+_RECURRENT_FACTOR = 4  # a time loop needs many sequences before its products are efficient
+_MAX_WAITING = 1 << 24  # output values that may be held back for a batch to fill
+
+
+class Shape(NamedTuple):
+    """Outputs at t = 0, step, 2 step..., and the frames supplied before and after those."""
+
+    left: int
+    outputs: int
+    right: int
+    step: int = 1
+
+    @property
+    def frames(self) -> int:
+        return self.left + (self.outputs - 1) * self.step + 1 + self.right
+
+
+class Piece(NamedTuple, Generic[U]):
+    """Some of a task's outputs, which are the next ones of an utterance."""
+
+    utterance: U
+    rows: slice
+
+
+class Task(NamedTuple, Generic[U]):
+    """One sequence of a request."""
+
+    shape: Shape
+    features: Array
+    pieces: list[Piece[U]]
+    ivector: Array | None = None
+    most: int = 1024
+    """How many tasks may share its batch."""
+
+
+Batch = dict[int, Task[Any]]  # by serial number
+Results = list[tuple[Any, Array]]
+
+
+class Runner:
+    """An unfilled batch takes the smallest size that holds it among the full size times powers
+    of `shrink`, so that few requests are compiled."""
+
+    def __init__(
+        self,
+        nnet: Nnet,
+        device: Device,
+        options: RunOptions,
+        cache: CacheOptions | None = None,
+        input_name: str = "input",
+    ) -> None:
+        self.compiler = CachingCompiler(nnet, options.optimization, cache or CacheOptions())
+        self._executor = Executor(nnet, device, debug=options.debug)
+        self._input_name, self.shrink = input_name, 0.7
+        self._output_dim = nnet.output_dim() or 0
+        self.batch_frames = _GPU_FRAMES if device.is_gpu else _CPU_FRAMES
+        self.batch_frames *= _RECURRENT_FACTOR if is_recurrent(nnet) else 1
+
+    def _full_size(self, task: Task[U]) -> int:
+        return max(min(self.batch_frames // task.shape.frames, task.most), 1)
+
+    def _batches(self, tasks: Iterable[Task[U]]) -> Iterator[Batch]:
+        waiting: dict[Shape, tuple[int, Batch]] = {}  # oldest first, with the `values` of then
+        values = 0
+        for serial, task in enumerate(tasks):
+            _, batch = waiting.setdefault(task.shape, (values, {}))
+            batch[serial] = task
+            values += task.shape.outputs * self._output_dim + task.features.size
+            if len(batch) >= self._full_size(task):
+                yield waiting.pop(task.shape)[1]
+            while waiting and values - waiting[oldest := next(iter(waiting))][0] > _MAX_WAITING:
+                yield waiting.pop(oldest)[1]
+        for _, batch in waiting.values():
+            yield batch
+
+    def _compiled(self, batch: Batch) -> tuple[Batch, int, Computation]:
+        task = next(iter(batch.values()))
+        shape, size = task.shape, self._full_size(task)
+        while int(size * self.shrink) >= len(batch):
+            size = int(size * self.shrink)
+
+        def rows(name: str, frames: Array) -> IoSpecification:
+            return IoSpecification(name, make_indexes(np.arange(size), frames[:, None]))
+
+        inputs = [rows(self._input_name, np.arange(shape.frames) - shape.left)]
+        inputs += [] if task.ivector is None else [rows("ivector", np.arange(1))]
+        outputs = [rows("output", np.arange(shape.outputs) * shape.step)]
+        with located(f"utterance {task.pieces[0].utterance.key}"):
+            computation = self.compiler.compile(ComputationRequest(inputs, outputs))
+        self._executor.schedule(computation)
+        return batch, size, computation
+
+    def _outputs(self, tasks: list[Task[U]], size: int, computation: Computation) -> Array:
+        """By frame, sequence and column."""
+        tasks = tasks + tasks[-1:] * (size - len(tasks))
+        features = np.stack([task.features for task in tasks], axis=1)
+        inputs = {self._input_name: features.reshape(-1, features.shape[2])}
+        if ivectors := [task.ivector for task in tasks if task.ivector is not None]:
+            inputs["ivector"] = np.stack(ivectors)
+        output = self._executor.start(computation).run(inputs)["output"]
+        return output.reshape(-1, size, output.shape[1])
+
+    def map(
+        self, finish: Callable[[U, Array], Array], tasks: Iterable[Task[U]], parallel: bool = True
+    ) -> Iterator[tuple[U, Array]]:
+        """`finish` of each piece, in order. It must not keep the rows that it is given."""
+
+        def run(job: tuple[Batch, int, Computation]) -> dict[int, Results]:
+            batch, size, computation = job
+            y = self._outputs(list(batch.values()), size, computation)
+            return {
+                serial: [(owner, finish(owner, y[rows, n])) for owner, rows in task.pieces]
+                for n, (serial, task) in enumerate(batch.items())
+            }
+
+        serial = self._executor.device.is_gpu or self._executor.debug or not parallel
+        mapper: Any = map if serial else parallel_map
+        ready: dict[int, Results] = {}
+        turn = 0
+        for results in mapper(run, map(self._compiled, self._batches(tasks))):
+            ready |= results
+            while turn in ready:
+                yield from ready.pop(turn)
+                turn += 1

@@ -1,0 +1,161 @@
+"""One vector for each utterance: the output at t = 0 of a network that pools over time.
+
+Kaldi compiles the whole network for each length. The usual x-vector network is instead cut in two
+at its statistics, so that neither half depends on the length.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from itertools import groupby
+from typing import NamedTuple
+
+import numpy as np
+
+from pykaldi_nnet.errors import require
+from pykaldi_nnet.matrix.device import Array, Device, to_host
+from pykaldi_nnet.matrix.reductions import column_dot, column_sum
+from pykaldi_nnet.nnet3.compiler.context import simple_context
+from pykaldi_nnet.nnet3.components.statistics import (
+    StatisticsExtractionComponent,
+    StatisticsPoolingComponent,
+)
+from pykaldi_nnet.nnet3.descriptors import Descriptor, Source
+from pykaldi_nnet.nnet3.inference.chunking import Span, windows
+from pykaldi_nnet.nnet3.inference.frames import checked
+from pykaldi_nnet.nnet3.inference.options import RunOptions, XvectorOptions
+from pykaldi_nnet.nnet3.inference.reach import UNUSED, Reach, reach
+from pykaldi_nnet.nnet3.inference.runner import Piece, Runner, Shape, Task
+from pykaldi_nnet.nnet3.inference.utterances import Utterance, Utterances
+from pykaldi_nnet.nnet3.network import ComponentNode, DescriptorNode, InputNode, Nnet, OutputNode
+from pykaldi_nnet.nnet3.passes.options import CacheOptions
+
+_TAIL_BATCH = 16
+
+
+@dataclass(eq=False, kw_only=True)
+class _Segment(Utterance):
+    """A chunk, after any padding."""
+
+    whole: Utterance
+    weight: int
+
+
+def _segments(utterances: Utterances, options: XvectorOptions) -> Iterator[_Segment]:
+    least = options.min_chunk_size
+    for utterance in utterances:
+        key, frames = utterance.key, len(utterance.features)
+        if frames < least and not options.pad_input:
+            utterances.skip("%s has %d frames, fewer than --min-chunk-size=%d", key, frames, least)
+            continue
+        size = frames if options.chunk_size < 0 else options.chunk_size
+        for start in range(0, frames, size):
+            chunk = Utterance(key, utterance.features[start : start + size])
+            padding = max(least - (weight := len(chunk.features)), 0)
+            if options.pad_input or not padding:
+                features = chunk.frames(-(padding // 2), weight + padding)
+                yield _Segment(key, features, whole=utterance, weight=weight)
+
+
+class _Halves(NamedTuple):
+    front: Nnet
+    """Its output is what the statistics are taken of."""
+    context: tuple[int, int]
+    extraction: StatisticsExtractionComponent
+    pooling: StatisticsPoolingComponent
+    tail: Nnet
+    """Its input `statistics` is one row: their total over the frames."""
+    statistics: str
+
+
+def _only_node(nnet: Nnet, kind: type) -> int | None:
+    found = [
+        index
+        for index, node in enumerate(nnet.nodes)
+        if isinstance(node, ComponentNode) and isinstance(nnet.component_of(index), kind)
+    ]
+    return found[0] if len(found) == 1 else None
+
+
+def _halves(nnet: Nnet) -> _Halves | None:
+    """None unless the output sees the input only through one pooling of frame-level statistics."""
+    sums = _only_node(nnet, StatisticsExtractionComponent)
+    pool = _only_node(nnet, StatisticsPoolingComponent)
+    if sums is None or pool is None or nnet.modulus != 1:
+        return None
+    extraction, pooling = nnet.component_of(sums), nnet.component_of(pool)
+    summed, pooled = nnet.nodes[sums - 1], nnet.nodes[pool - 1]
+    assert isinstance(extraction, StatisticsExtractionComponent)
+    assert isinstance(pooling, StatisticsPoolingComponent)
+    assert isinstance(summed, DescriptorNode) and isinstance(pooled, DescriptorNode)
+
+    def fed_at(index: int) -> Nnet:
+        fed = {i: InputNode(nnet.nodes[i].name, nnet.node_dim(i)) for i in (index - 1, index)}
+        return replace(nnet, nodes=[fed.get(i, node) for i, node in enumerate(nnet.nodes)])
+
+    above, front = fed_at(pool), replace(nnet, nodes=list(nnet.nodes))
+    front.nodes[nnet.node_index("output")] = OutputNode("output", summed.descriptor)
+    if (
+        (extraction.input_period, extraction.output_period, pooling.input_period) != (1, 1, 1)
+        or pooled.descriptor != Descriptor((Source(sums),))
+        or reach(above) != UNUSED
+        or reach(above, nnet.nodes[pool].name) != Reach(0, 0)
+        or reach(front) != (context := simple_context(front))
+    ):
+        return None
+    return _Halves(front, context, extraction, pooling, fed_at(sums), nnet.nodes[sums].name)
+
+
+class XvectorComputer:
+    """`nnet` is prepared for test, and on `device`. `compiler` serves the whole network."""
+
+    def __init__(
+        self, nnet: Nnet, device: Device, running: RunOptions, cache: CacheOptions
+    ) -> None:
+        self._settings = device, running, cache
+        self._halves, self._whole = _halves(nnet), Runner(nnet, *self._settings)
+        self.compiler = self._whole.compiler
+
+    def vectors(
+        self, utterances: Utterances, options: XvectorOptions
+    ) -> Iterator[tuple[str, Array]]:
+        segments = _segments(utterances, options)
+        if self._halves:
+            tail = Runner(self._halves.tail, *self._settings, self._halves.statistics)
+            rows = tail.map(_output_row, self._totals(segments, self._halves), parallel=False)
+        else:
+            rows = self._whole.map(_output_row, (_task(s, s.features) for s in segments))
+        for utterance, group in groupby(rows, lambda row: row[0].whole):
+            weights, vectors = zip(*((segment.weight, row) for segment, row in group), strict=True)
+            yield utterance.key, np.average(vectors, axis=0, weights=weights)
+
+    def _totals(self, segments: Iterable[_Segment], halves: _Halves) -> Iterator[Task[_Segment]]:
+        """For each segment, the tail's task: the count, sums and sums of squares of its frames."""
+        left, right = halves.context
+
+        def span(segment: _Segment) -> Span[_Segment]:
+            frames = len(segment.features)
+            last = min(frames - 1 - right, halves.pooling.right_context)
+            require(
+                last >= left,
+                f"utterance {segment.key}: a chunk of {frames} frames leaves nothing to pool, as "
+                f"the network needs {left + right + 1}; raise --min-chunk-size",
+            )
+            return Span(segment, left, last + 1 - left)
+
+        def statistics(_: _Segment, y: Array) -> Array:
+            sums = [column_sum(y), *([column_dot(y, y)] * halves.extraction.include_variance)]
+            return np.concatenate([[len(y)], *map(to_host, sums)])
+
+        front = Runner(halves.front, *self._settings)
+        tasks = windows(map(span, segments), Shape(left, front.batch_frames, right), 1)
+        for segment, group in groupby(front.map(statistics, tasks), lambda piece: piece[0]):
+            total = np.sum([sums for _, sums in group], axis=0)
+            yield _task(segment, total[None].astype(np.float32))._replace(most=_TAIL_BATCH)
+
+
+def _task(segment: _Segment, inputs: Array) -> Task[_Segment]:
+    return Task(Shape(0, 1, len(inputs) - 1), inputs, [Piece(segment, slice(1))])
+
+
+def _output_row(segment: _Segment, rows: Array) -> Array:
+    return checked(segment, rows[0].copy())
