@@ -9,61 +9,78 @@ for the i, f and o gates. `peepholes` is 3 x C. An output row is (cell, m).
 Statistics and self-repair have five rows: i, f, tanh(c), o and tanh(cell).
 """
 
+import functools
 from typing import Any
 
 import numpy as np
 
-from pykaldi_nnet.matrix.activations import gate
-from pykaldi_nnet.matrix.device import Array, empty, namespace
-from pykaldi_nnet.matrix.fusion import fused
-from pykaldi_nnet.matrix.reductions import column_dot, column_sum
+from pykaldi_nnet.matrix.blocks import row_blocks
+from pykaldi_nnet.matrix.device import Array, empty, namespace, zeros
+from pykaldi_nnet.matrix.fusion import Kernel, fused
+from pykaldi_nnet.matrix.reductions import column_dot
+
+_NO_MASKS = (1.0, 1.0, 1.0)
 
 
-def _scaled(value: Any, scale: Any) -> Any:
-    return value if scale is None else value * scale
+def _cell(gates: Any, before: Any, peepholes: Any, masks: Any) -> Any:
+    """The cell, the five activations, those centred on zero, and the three gates after dropout."""
+    centred, values, passed = {}, {}, {}
+
+    def open_gate(name: str, number: int, state: Any) -> Any:
+        centred[name] = np.tanh(0.5 * (gates[name] + peepholes[number] * state))
+        values[name] = 0.5 * centred[name] + 0.5
+        passed[name] = values[name] * masks[number] if masks else values[name]
+        return passed[name]
+
+    values["c"] = centred["c"] = np.tanh(gates["c"])
+    cell = open_gate("i", 0, before) * values["c"] + open_gate("f", 1, before) * before
+    open_gate("o", 2, cell)
+    values["h"] = centred["h"] = np.tanh(cell)
+    return cell, values, centred, passed
 
 
-def _cell(
-    i: Any, f: Any, c: Any, o: Any, before: Any, w_i: Any, w_f: Any, w_o: Any, *scales: Any
-) -> Any:
-    """The cell, m, and the five activations."""
-    i_scale, f_scale, o_scale = scales or (None, None, None)
-    i, f, c = gate(i + w_i * before), gate(f + w_f * before), np.tanh(c)
-    cell = _scaled(f, f_scale) * before + _scaled(i, i_scale) * c
-    o, h = gate(o + w_o * cell), np.tanh(cell)
-    return cell, _scaled(o, o_scale) * h, (i, f, c, o, h)
+@functools.cache
+def _forward_kernel(masked: bool) -> Kernel:
+    def lstm(
+        i: Any, f: Any, c: Any, o: Any, before: Any, w_i: Any, w_f: Any, w_o: Any,
+        mask_i: Any, mask_f: Any, mask_o: Any,
+    ) -> Any:  # fmt: skip
+        gates, masks = {"i": i, "f": f, "c": c, "o": o}, masked and (mask_i, mask_f, mask_o)
+        cell, values, _, passed = _cell(gates, before, (w_i, w_f, w_o), masks)
+        return cell, passed["o"] * values["h"]
+
+    return fused(lstm)
 
 
-@fused
-def _forward(i: Any, f: Any, c: Any, o: Any, before: Any, w_i: Any, w_f: Any, w_o: Any) -> Any:
-    return _cell(i, f, c, o, before, w_i, w_f, w_o)[:2]
+@functools.cache
+def _backward_kernel(masked: bool, repairing: bool, with_values: bool) -> Kernel:
+    """It gives the five input derivatives; `with_values`, also the activations and the cell."""
 
+    def diff_lstm(
+        i: Any, f: Any, c: Any, o: Any, before: Any, w_i: Any, w_f: Any, w_o: Any,
+        mask_i: Any, mask_f: Any, mask_o: Any, dcell: Any, dm: Any,
+        pull_i: Any, pull_f: Any, pull_c: Any, pull_o: Any, pull_h: Any,
+    ) -> Any:  # fmt: skip
+        gates, masks = {"i": i, "f": f, "c": c, "o": o}, masked and (mask_i, mask_f, mask_o)
+        cell, values, centred, passed = _cell(gates, before, (w_i, w_f, w_o), masks)
+        i, f, c, o, h = (values[name] for name in "ifcoh")
 
-@fused
-def _forward_masked(
-    i: Any, f: Any, c: Any, o: Any, before: Any, w_i: Any, w_f: Any, w_o: Any,
-    i_scale: Any, f_scale: Any, o_scale: Any,
-) -> Any:  # fmt: skip
-    return _cell(i, f, c, o, before, w_i, w_f, w_o, i_scale, f_scale, o_scale)[:2]
+        def repaired(derivative: Any, name: str, pull: Any) -> Any:
+            return derivative - centred[name] * pull if repairing else derivative
 
+        shown = dm * passed["o"]
+        through_h = shown * h
+        do = repaired(through_h * (1 - o), "o", pull_o)
+        dcell = repaired(dcell + (shown - through_h * h) + do * w_o, "h", pull_h)
+        kept, admitted = dcell * passed["f"], dcell * passed["i"]
+        through_c = admitted * c
+        di = repaired(through_c * (1 - i), "i", pull_i)
+        df = repaired(kept * (1 - f) * before, "f", pull_f)
+        dc = repaired(admitted - through_c * c, "c", pull_c)
+        derivatives = di, df, dc, do, w_i * di + w_f * df + kept
+        return (*derivatives, i, f, c, o, h, cell) if with_values else derivatives
 
-@fused
-def _backward(
-    i: Any, f: Any, c: Any, o: Any, before: Any, w_i: Any, w_f: Any, w_o: Any,
-    i_scale: Any, f_scale: Any, o_scale: Any, dcell: Any, dm: Any,
-    repair_i: Any, repair_f: Any, repair_c: Any, repair_o: Any, repair_h: Any,
-) -> Any:  # fmt: skip
-    """The five input derivatives, the five activations, and the cell."""
-    cell, _, values = _cell(i, f, c, o, before, w_i, w_f, w_o, i_scale, f_scale, o_scale)
-    i, f, c, o, h = values
-    dm = dm * o_scale
-    do = o * (1 - o) * h * dm - (2 * o - 1) * repair_o
-    dcell = dcell + (1 - h * h) * o * dm + do * w_o - h * repair_h
-    kept, admitted = dcell * f_scale * f, dcell * i_scale * i
-    df = kept * (1 - f) * before - (2 * f - 1) * repair_f
-    di = admitted * (1 - i) * c - (2 * i - 1) * repair_i
-    dc = admitted * (1 - c * c) - c * repair_c
-    return di, df, dc, do, w_i * di + w_f * df + kept, *values, cell
+    return fused(diff_lstm)
 
 
 def _parts(matrix: Array, count: int, width: int) -> tuple[Array, ...]:
@@ -82,8 +99,9 @@ def compute_lstm_nonlinearity(x: Array, peepholes: Array, out: Array | None = No
     cells = peepholes.shape[1]
     out = empty(x, len(x), 2 * cells) if out is None else out
     masks = _masks(x, cells)
-    kernel = _forward_masked if masks else _forward
-    kernel.results(*_parts(x, 5, cells), *peepholes, *masks, out=_parts(out, 2, cells))
+    _forward_kernel(bool(masks)).results(
+        *_parts(x, 5, cells), *peepholes, *(masks or _NO_MASKS), out=_parts(out, 2, cells)
+    )
     return out
 
 
@@ -107,25 +125,40 @@ def backprop_lstm_nonlinearity(
     `self_repair_config` holds the five thresholds, then the five strengths. The derivatives of
     the dropout scales are left untouched.
     """
-    xp, rows, cells = namespace(x), len(x), peepholes.shape[1]
+    xp, cells = namespace(x), peepholes.shape[1]
     repaired = deriv_sum_in / (1.0 + count_in) < self_repair_config[:5, None]
-    repair = (repaired * self_repair_config[5:, None]).astype(x.dtype)
-    inputs = _parts(x, 5, cells)
-    derivs = _parts(empty(x, rows, 5 * cells) if input_deriv is None else input_deriv, 5, cells)
-    values = empty(x, 6, rows, cells)
-    masks = _masks(x, cells) or (1.0, 1.0, 1.0)
-    _backward.results(
-        *inputs, *peepholes, *masks, *_parts(dy, 2, cells), *repair, out=(*derivs, *values)
-    )
+    pulls = (repaired * self_repair_config[5:, None]).astype(x.dtype)
+    repairing = xp is not np or bool(pulls.any())  # asking a GPU would mean waiting for it
+    summing = not (params_deriv is None and value_sum is None and deriv_sum is None)
+    kernel = _backward_kernel(bool(_masks(x, cells)), repairing, summing)
 
-    if params_deriv is not None:
-        pairs = (inputs[4], derivs[0]), (inputs[4], derivs[1]), (values[5], derivs[3])
-        params_deriv[...] = xp.stack([column_dot(*pair) for pair in pairs])
-    if value_sum is not None:
-        value_sum += values[:5].sum(axis=1)
-    if deriv_sum is not None:
-        for row, value in enumerate(values[:5]):
-            is_tanh = row in (2, 4)
-            deriv_sum[row] += column_sum(1 - value * value if is_tanh else value * (1 - value))
+    def run(rows: slice, out: tuple[Array, ...]) -> None:
+        inputs, masks = _parts(x[rows], 5, cells), _masks(x[rows], cells) or _NO_MASKS
+        kernel.results(*inputs, *peepholes, *masks, *_parts(dy[rows], 2, cells), *pulls, out=out)
+
     if self_repair_sum is not None:
-        self_repair_sum[...] = repaired * rows
+        self_repair_sum[...] = repaired * len(x)
+    if not summing:
+        if input_deriv is not None:
+            run(slice(None), _parts(input_deriv, 5, cells))
+        return
+
+    gradient, sums, squares = zeros(x, 3, cells), *xp.zeros((2, 5, cells), np.float64)
+    for rows in row_blocks(x):
+        room = empty(x, 11, len(x[rows]), cells)
+        derivs = tuple(room[:5]) if input_deriv is None else _parts(input_deriv[rows], 5, cells)
+        run(rows, (*derivs, *room[5:]))
+        before = x[rows, 4 * cells : 5 * cells]
+        for row, pair in enumerate(
+            [(before, derivs[0]), (before, derivs[1]), (room[10], derivs[3])]
+        ):
+            gradient[row] += column_dot(*pair)
+        sums += room[5:10].sum(axis=1)
+        squares += xp.einsum("kij,kij->kj", room[5:10], room[5:10])
+    if params_deriv is not None:
+        params_deriv[...] = gradient
+    if value_sum is not None:
+        value_sum += sums
+    if deriv_sum is not None:
+        sums[2::2] = len(x)  # the slope of a sigmoid is v - v², and that of a tanh 1 - v²
+        deriv_sum += sums - squares

@@ -26,7 +26,9 @@ from tests.support.general_components import CASES as GENERAL_CASES
 CASES = SIMPLE_CASES + GENERAL_CASES
 STEPS = 3
 # These change the derivative on purpose.
-NOT_A_GRADIENT = re.compile(r"backprop-scale|ClipGradient|BackpropTruncation")
+NOT_A_GRADIENT = re.compile(
+    r"backprop-scale|ClipGradient|BackpropTruncation|Nonlinearity.*repair-scale=0.05"
+)
 
 
 def case_id(case):
@@ -118,7 +120,10 @@ def test_gradients_match_finite_differences(case):
         return (bench.run(x, dy, learn=False)[0] * dy).sum()
 
     if len(x):
-        assert dx == pytest.approx(numeric_gradient(loss, x), abs=1e-5)
+        wanted = bench.real(numeric_gradient(loss, x), bench.inputs)
+        if bench.component.type == "StatisticsPoolingComponent":
+            wanted[:, 0] = 0  # counts are not differentiated
+        assert dx == pytest.approx(wanted, abs=1e-5)
     for array, gradient in zip(bench.component.parameters(), gradients, strict=True):
         assert gradient == pytest.approx(numeric_gradient(loss, array), abs=1e-5)
 

@@ -105,10 +105,13 @@ class Bench:
     def data(self, step):
         """An input and an output derivative, on the host, zero in blank rows."""
         sides = (self.inputs, self.component.input_dim), (self.outputs, self.component.output_dim)
-        return [
+        x, dy = (
             randn(2 * step + side, len(rows), dim, dtype=self.dtype) * (rows[:, T, None] != NO_TIME)
             for side, (rows, dim) in enumerate(sides)
-        ]
+        )
+        if self.component.type == "StatisticsPoolingComponent":  # counts, sums, sums of squares
+            x[:, 0], x[:, (x.shape[1] + 1) // 2 :] = 2, 5 + abs(x[:, (x.shape[1] + 1) // 2 :])
+        return x, dy
 
     def _placed(self, values, contiguous):
         """On the device, and as a slice of a wider matrix unless the component forbids that."""
@@ -151,7 +154,7 @@ class Bench:
             self.delta if self.has(Property.UPDATABLE) else component if learn else None,
             call,
         )
-        return self.real(to_host(y), self.outputs), self.real(to_host(dx), self.inputs) - dx_base
+        return self.real(to_host(y), self.outputs), self.real(to_host(dx) - dx_base, self.inputs)
 
     @staticmethod
     def real(matrix, rows):

@@ -44,6 +44,11 @@ class OptimizeOptions:
         AtLeast(0),
     ] = 1
 
+    @property
+    def limits_derivatives(self) -> bool:
+        limits = self.min_deriv_time, self.max_deriv_time, self.max_deriv_time_relative
+        return limits != (EARLIEST, LATEST, LATEST)
+
 
 @dataclass(frozen=True)
 class CacheOptions:

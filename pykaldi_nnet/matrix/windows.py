@@ -1,0 +1,122 @@
+"""Convolution and attention over rows that lie on a grid of times."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from pykaldi_nnet.matrix.blas import gemm
+from pykaldi_nnet.matrix.device import Array, empty, namespace, zeros
+
+_PATCH_ELEMENTS = 1 << 17
+_LEAST_PATCHES = 512
+_EXP_LIMIT = 60.0  # keeps the weights clear of slow subnormal numbers
+
+
+class Tap(NamedTuple):
+    """One offset of a filter: heights `targets` of row r read `sources` of row r + `shift`."""
+
+    shift: int
+    targets: slice
+    sources: slice
+
+
+class Convolution(NamedTuple):
+    """Arrays are rows x heights x filters; `weights` is filters out x (taps · filters in).
+
+    Patches are gathered for a few rows at a time, so that they are multiplied from the cache.
+    """
+
+    taps: Sequence[Tap]
+    most_rows: int
+    """How many rows' patches may exist at once."""
+
+    def _blocks(self, y: Array, weights: Array) -> Iterator[tuple[slice, Array]]:
+        """Runs of output rows, each with room for its patches, which is zero at first."""
+        rows, height, _ = y.shape
+        count = min(rows, self.most_rows)
+        if namespace(y) is np:
+            count = min(count, max(_PATCH_ELEMENTS // weights.shape[1], _LEAST_PATCHES) // height)
+        count = max(count, 1)
+        room = zeros(y, count, height, len(self.taps), weights.shape[1] // len(self.taps))
+        for start in range(0, rows, count):
+            stop = min(start + count, rows)
+            yield slice(start, stop), room[: stop - start]
+
+    def _gather(self, x: Array, rows: slice, patches: Array) -> Array:
+        for number, (shift, targets, sources) in enumerate(self.taps):
+            patches[:, targets, number] = x[rows.start + shift : rows.stop + shift, sources]
+        return _as_matrix(patches)
+
+    def forward(self, x: Array, weights: Array, bias: Array, y: Array) -> None:
+        transposed = weights.T.copy()
+        for rows, patches in self._blocks(y, weights):
+            out = _as_matrix(y[rows])
+            gemm(self._gather(x, rows, patches), transposed, out)
+            out += bias
+
+    def backward(self, dy: Array, weights: Array, dx: Array) -> None:
+        """Add to `dx`."""
+        for rows, patches in self._blocks(dy, weights):
+            gemm(_as_matrix(dy[rows]), weights, _as_matrix(patches))
+            for number, (shift, targets, sources) in enumerate(self.taps):
+                part = dx[rows.start + shift : rows.stop + shift, sources]
+                part += patches[:, targets, number]
+
+    def add_gradient(self, x: Array, dy: Array, gradient: Array) -> None:
+        for rows, patches in self._blocks(dy, gradient):
+            gemm(_as_matrix(dy[rows]).T, self._gather(x, rows, patches), gradient, beta=1.0)
+
+
+def _as_matrix(block: Array) -> Array:
+    """One row for each row and height."""
+    return block.reshape(block.shape[0] * block.shape[1], -1)
+
+
+# Attention. Arrays are rows x heads x columns; row r of a short one looks at the `width` rows
+# r, r + shift, ... of a long one.
+
+
+def _windows(long: Array, width: int, shift: int) -> Array:
+    """A view: rows x heads x width x columns."""
+    (rows, heads, columns), (down, across, item) = long.shape, long.strides
+    view: Array = namespace(long).lib.stride_tricks.as_strided(
+        long,
+        (rows - (width - 1) * shift, heads, width, columns),
+        (down, across, down * shift, item),
+    )
+    return view
+
+
+def window_dots(short: Array, long: Array, width: int, shift: int) -> Array:
+    """The dot products of each short row with the rows of its window."""
+    dots: Array = (_windows(long, width, shift) @ short[..., None])[..., 0]
+    return dots
+
+
+def window_sums(weights: Array, long: Array, shift: int) -> Array:
+    """The weighted sum of each window."""
+    sums: Array = (weights[:, :, None] @ _windows(long, weights.shape[2], shift))[:, :, 0]
+    return sums
+
+
+def window_spread(weights: Array, short: Array, shift: int) -> Array:
+    """The transpose of `window_sums`: each long row collects from the windows that hold it."""
+    rows, heads, width = weights.shape
+    margin = (width - 1) * shift
+    padded = empty(short, rows + 2 * margin, *short.shape[1:])
+    padded[:margin], padded[margin:-margin], padded[-margin:] = 0, short, 0
+    mirrored = zeros(weights, rows + margin, heads, width)
+    for place in range(width):
+        mirrored[place * shift : place * shift + rows, :, -1 - place] = weights[:, :, place]
+    return window_sums(mirrored, padded, shift)
+
+
+def window_softmax(scores: Array) -> Array:
+    """Over each window. Windows are short, so the work runs along the rows instead."""
+    xp = namespace(scores)
+    places = xp.ascontiguousarray(scores.transpose(2, 0, 1))
+    places = xp.exp(xp.maximum(places - places.max(axis=0), -_EXP_LIMIT))
+    places /= places.sum(axis=0)
+    weights: Array = xp.ascontiguousarray(places.transpose(1, 2, 0))
+    return weights
