@@ -1,0 +1,1 @@
+"""Training on examples, and measuring a network on them."""
