@@ -8,7 +8,7 @@ import queue
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Sequence
-from contextlib import closing, suppress
+from contextlib import AbstractContextManager, closing, suppress
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -60,6 +60,12 @@ def blas_threads() -> int:
     return max((library.num_threads for library in _blas().lib_controllers), default=1)
 
 
+def one_blas_thread() -> AbstractContextManager[object]:
+    """For a block in which our own threads use the cores."""
+    limit: AbstractContextManager[object] = _blas().limit(limits=1)
+    return limit
+
+
 @functools.cache
 def _second_thread(process: int, caller: int) -> tuple[Any, Any]:
     """The queues to and from one caller's companion; a pool's futures take too long."""
@@ -106,7 +112,7 @@ def parallel_map(function: Callable[[T], R], items: Iterable[T]) -> Generator[R,
         yield from map(function, items)
         return
     pending: deque[Future[R]] = deque()
-    with _blas().limit(limits=1), ThreadPoolExecutor(workers) as pool:
+    with one_blas_thread(), ThreadPoolExecutor(workers) as pool:
         try:
             for item in items:
                 pending.append(pool.submit(contextvars.copy_context().run, function, item))

@@ -27,6 +27,14 @@ def pytest_configure(config):
     os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        device = getattr(item, "callspec", None) and item.callspec.params.get("device")
+        if device == "gpu" or {"gpu", "ours_on_gpu"} & set(item.fixturenames):
+            item.add_marker("gpu")
+
+
 @pytest.fixture(autouse=True)
 def in_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

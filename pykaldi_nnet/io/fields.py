@@ -141,9 +141,8 @@ class Record:
                 with located(token):
                     values[name] = codec.read(reader)
             if tagged and followers is not None and reader.upcoming() == b"<":
-                valid = [*tagged, *followers]
-                if (token := reader.peek_token()) not in valid:
-                    raise unknown("token", token, valid)
+                if (token := reader.peek_token()).lower() not in map(str.lower, followers):
+                    raise unknown("token", token, [*tagged, *followers])
             tagged.clear()
 
         for name, declared in cls.fields.items():

@@ -224,3 +224,16 @@ def _run(steps: list[tuple[Any, list[int], int]], slots: list[Any]) -> None:
 
 
 fused = Kernel
+
+
+# Unlike the operators, these give aligned results and use two cores on large matrices.
+
+
+@fused
+def add(a: Any, b: Any) -> Any:
+    return a + b
+
+
+@fused
+def multiply(a: Any, b: Any) -> Any:
+    return a * b

@@ -35,10 +35,14 @@ class RepeatedProduct:
         inner, columns = matrix.shape
         self._matrix, self._out = matrix, empty(matrix, rows, columns)
         self._products: list[tuple[Array, ...]] = []
-        if not (isinstance(matrix, np.ndarray) and 1 < rows <= _MAX_ROWS and repeats >= _MIN_REPEATS):
+        if not (
+            isinstance(matrix, np.ndarray) and 1 < rows <= _MAX_ROWS and repeats >= _MIN_REPEATS
+        ):
             return
         width = _tile_size(columns, _WIDTHS)
-        depth = width and _tile_size(inner, range(min(_SMALL_PRODUCT // (rows * width), 512), 63, -1))
+        depth = width and _tile_size(
+            inner, range(min(_SMALL_PRODUCT // (rows * width), 512), 63, -1)
+        )
         if not depth:
             return
         layers, panels = inner // depth, columns // width

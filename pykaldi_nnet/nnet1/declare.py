@@ -21,7 +21,9 @@ def proto_only(token: str, default: Any = REQUIRED, codec: Codec[Any] = FLOAT) -
     return field(codec, default=default, key=token, stored=False)
 
 
-def param(*shape: Size, init: Initialiser | None = None, trainable: bool = True, **details: Any) -> Any:
+def param(
+    *shape: Size, init: Initialiser | None = None, trainable: bool = True, **details: Any
+) -> Any:
     """A vector or matrix of weights."""
     codec = MATRIX if len(shape) == 2 else VECTOR
     return field(codec, shape=shape, init=init, trainable=trainable, on_device=True, **details)

@@ -3,7 +3,7 @@
 import math
 import time
 from abc import ABC, abstractmethod
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from pykaldi_nnet.io.posterior import Posterior
 from pykaldi_nnet.io.stream import parse_float, parse_int
 from pykaldi_nnet.logs import log
 from pykaldi_nnet.matrix.device import Array, beside, empty, to_host
-from pykaldi_nnet.matrix.fusion import fused
+from pykaldi_nnet.matrix.fusion import multiply
 from pykaldi_nnet.matrix.reductions import row_dot
 
 LOG_FLOOR = 1e-20
@@ -40,14 +40,9 @@ class Loss(ABC):
         """Log messages; the last holds the `AvgLoss:` that Kaldi's scheduler reads."""
 
 
-@fused
-def _product(a: Any, b: Any) -> Any:
-    return a * b
-
-
 def _weighted_error(y: Array, targets: Posterior, weights: Array) -> Array:
     """weights · (y - targets), row by row."""
-    error = _product(y, beside(y, weights.astype(y.dtype))[:, None])
+    error = multiply(y, beside(y, weights.astype(y.dtype))[:, None])
     places = beside(y, targets.frames), beside(y, targets.labels)
     error[places] -= beside(y, (targets.weights * weights[targets.frames]).astype(y.dtype))
     return error

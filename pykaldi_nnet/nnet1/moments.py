@@ -2,8 +2,8 @@
 
 import math
 
-from pykaldi_nnet.matrix.device import Array
 from pykaldi_nnet.matrix.blocks import row_blocks
+from pykaldi_nnet.matrix.device import Array
 
 
 def moments(array: Array) -> str:

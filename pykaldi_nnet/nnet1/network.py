@@ -16,7 +16,7 @@ from pykaldi_nnet.io.signatures import mistaken, recognise
 from pykaldi_nnet.io.stream import Reader, Writer
 from pykaldi_nnet.logs import log, verbosity
 from pykaldi_nnet.matrix.device import Array, Device, all_finite
-from pykaldi_nnet.nnet1.component import Component, Trace, component_type
+from pykaldi_nnet.nnet1.component import REGISTRY, Component, Trace, component_type
 from pykaldi_nnet.nnet1.sgd import Sgd
 from pykaldi_nnet.nnet1.streams import Streams
 
@@ -201,7 +201,7 @@ def _read(reader: Reader) -> Nnet:
     if start != b"<" or (foreign and recognise(head)):
         raise mistaken(reader, "an nnet1 model")
     components: list[Component] = []
-    opened = False
+    opened, followers = False, [_END, "<Nnet>", "</Nnet>", *REGISTRY]
     while not reader.accept("</Nnet>"):
         if not reader.upcoming():
             require(not opened, "the model is cut short: it does not end with </Nnet>")
@@ -212,7 +212,7 @@ def _read(reader: Reader) -> Nnet:
         with located(f"component {len(components) + 1}"):
             kind = component_type(reader.token())
             with located(kind.marker):
-                components.append(kind(**kind.read_values(reader)))
+                components.append(kind(**kind.read_values(reader, followers)))
         reader.accept(_END)
     nnet = Nnet(components)
     nnet.check_finite()

@@ -10,6 +10,7 @@ from pykaldi_nnet.io.files import read_object
 from pykaldi_nnet.matrix.blas import gemm
 from pykaldi_nnet.matrix.cu import regularize_l1
 from pykaldi_nnet.matrix.device import Array, namespace
+from pykaldi_nnet.matrix.fusion import add, multiply
 from pykaldi_nnet.matrix.reductions import column_dot, column_sum, row_dot
 from pykaldi_nnet.nnet1.component import SameSize, Trace, Updatable
 from pykaldi_nnet.nnet1.declare import (
@@ -67,8 +68,7 @@ class AffineTransform(_Linear):
 
     def forward(self, x: Array, trace: Trace) -> Array:
         y = super().forward(x, trace)
-        y += self.bias
-        return y
+        return add(y, self.bias, out=y)
 
     def gradients(self, dy: Array, trace: Trace) -> dict[str, Gradient]:
         return super().gradients(dy, trace) | {"bias": column_sum(dy)}
@@ -146,8 +146,7 @@ class AddShift(_PerDimension):
     title = "shift_data"
 
     def forward(self, x: Array, trace: Trace) -> Array:
-        y: Array = x + self.weights
-        return y
+        return add(x, self.weights)
 
     def backward(self, dy: Array, trace: Trace) -> Array:
         return dy
@@ -162,8 +161,7 @@ class Rescale(_PerDimension):
     title = "scale_data"
 
     def forward(self, x: Array, trace: Trace) -> Array:
-        y: Array = x * self.weights
-        return y
+        return multiply(x, self.weights)
 
     def backward(self, dy: Array, trace: Trace) -> Array:
         return self.forward(dy, trace)

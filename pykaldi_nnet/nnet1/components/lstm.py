@@ -1,8 +1,8 @@
 """LSTMs with peepholes and a projection, in one direction or both.
 
-    (g, i, f, o) = x[t] Wₓᵀ + r[t-1] Wᵣᵀ + b
-    c[t] = σ(f + p_f c[t-1]) c[t-1] + σ(i + p_i c[t-1]) tanh(g)
-    m[t] = σ(o + p_o c[t]) tanh(c[t])        r[t] = m[t] Wₘᵀ
+(g, i, f, o) = x[t] Wₓᵀ + r[t-1] Wᵣᵀ + b
+c[t] = σ(f + p_f c[t-1]) c[t-1] + σ(i + p_i c[t-1]) tanh(g)
+m[t] = σ(o + p_o c[t]) tanh(c[t])        r[t] = m[t] Wₘᵀ
 """
 
 from collections.abc import Iterator
@@ -72,7 +72,9 @@ class _Sweep:
         self, layer: "_Lstm", prefix: str, x: Array, streams: Streams, state: Any = None
     ) -> None:
         self.layer, self.prefix, self.x, self.streams = layer, prefix, x, streams
-        self.w_x, self.w_r, bias, *peepholes, self.w_m = (getattr(layer, prefix + n) for n in _NAMES)
+        self.w_x, self.w_r, bias, *peepholes, self.w_m = (
+            getattr(layer, prefix + n) for n in _NAMES
+        )
         xp, count, cells = namespace(x), streams.count, layer.cell_dim
         self.peepholes = empty(x, 3, count, cells)  # a row for each stream: no broadcasting
         self.peepholes[...] = xp.stack(peepholes)[:, None]
@@ -86,7 +88,9 @@ class _Sweep:
 
         recur, project = (RepeatedProduct(w.T, count, frames) for w in (self.w_r, self.w_m))
         limit = layer.cell_clip if layer.cell_clip > 0 else np.inf
-        for t, (gates, c, h, m) in enumerate(zip(self.gates, self.c[1:], self.h, self.m, strict=True)):
+        for t, (gates, c, h, m) in enumerate(
+            zip(self.gates, self.c[1:], self.h, self.m, strict=True)
+        ):
             total = recur(self.r[t])
             total += inputs[t]
             parts = total.reshape(count, 4, cells).swapaxes(0, 1)
@@ -101,7 +105,9 @@ class _Sweep:
         """The `c` or `r` that the gradient takes each frame to have started from."""
         if not self.wrong_side:
             return states[:-1]
-        padded: Array = namespace(states).concatenate([states[1:], zeros(states, *states[:1].shape)])
+        padded: Array = namespace(states).concatenate(
+            [states[1:], zeros(states, *states[:1].shape)]
+        )
         self.streams.zero_padding(_rows(padded))
         return padded[1:]
 
@@ -134,7 +140,7 @@ class _Sweep:
     def gradients(self) -> dict[str, Gradient]:
         _, di, df, do = namespace(self.x).split(self.dgates, 4, axis=1)
         before, now = _rows(self.c[:-1]), _rows(self.c[1:])
-        values = (
+        values: tuple[Gradient, ...] = (
             Outer(self.dgates, self.x),
             Outer(self.dgates, _rows(self._fed_back(self.r))),
             column_sum(self.dgates),
@@ -287,7 +293,10 @@ class BlstmProjected(_Lstm, old_marker="<BlstmProjectedStreams>"):
 
     def forward(self, x: Array, trace: Trace) -> Array:
         streams = trace.streams
-        onward, back = _Sweep(self, "f_", x, streams), _Sweep(self, "b_", streams.reverse(x), streams)
+        onward, back = (
+            _Sweep(self, "f_", x, streams),
+            _Sweep(self, "b_", streams.reverse(x), streams),
+        )
         trace.memo = [onward, back]
         y: Array = namespace(x).concatenate([onward.y, streams.reverse(back.y)], axis=1)
         return y
