@@ -3,7 +3,12 @@
 import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import reduce
+from itertools import chain
+from operator import iadd
 from typing import Annotated, Any
+
+import numpy as np
 
 from pykaldi_nnet.bounds import AtLeast
 from pykaldi_nnet.errors import NnetError, require
@@ -11,13 +16,18 @@ from pykaldi_nnet.io.arrays import MATRIX
 from pykaldi_nnet.io.tables import read_table
 from pykaldi_nnet.logs import log, verbosity
 from pykaldi_nnet.matrix.blas import add_scaled, gemm
-from pykaldi_nnet.matrix.device import Array, all_finite, beside, empty, namespace, zeros
+from pykaldi_nnet.matrix.blocks import row_blocks
+from pykaldi_nnet.matrix.device import Array, all_finite, beside, namespace, seeded, zeros
 from pykaldi_nnet.matrix.fusion import fused
-from pykaldi_nnet.matrix.reductions import column_sum, row_blocks, row_dot, row_sum
-from pykaldi_nnet.nnet1.components.generative import Rbm
+from pykaldi_nnet.matrix.reductions import column_sum, row_dot, row_sum
+from pykaldi_nnet.nnet1.components.generative import Rbm, activate
 from pykaldi_nnet.nnet1.frontend import FrontEnd
 from pykaldi_nnet.nnet1.losses import FRAMES_PER_HOUR, Mse
 from pykaldi_nnet.nnet1.shuffling import Shuffling, shuffled
+from pykaldi_nnet.threads import blas_threads, one_blas_thread, together
+
+_LEVELS = 1 << 16
+_SPLIT_FROM = 1 << 19
 
 
 @dataclass(frozen=True)
@@ -94,17 +104,25 @@ class Unlabelled:
 
 
 class Reconstruction(Mse):
-    def compare(self, data: Array, model: Array) -> bool:
+    def add_error(self, error: Array) -> bool:
         """Add a minibatch to the totals, unless its error is not finite; return whether it is."""
-        error = model - data
         if finite := math.isfinite(loss := 0.5 * float(row_dot(error, error).sum())):
-            self._add(loss, len(data))
+            self._add(loss, len(error))
         return finite
 
 
+def _uniform_levels(like: Array, rng: Any) -> Array:
+    """Random integers below `_LEVELS`. On a CPU, raw bits come several times faster than floats."""
+    if namespace(like) is not np:
+        levels: Array = rng.integers(_LEVELS, size=like.shape).astype(like.dtype)
+        return levels
+    bits: Array = rng.bit_generator.random_raw(like.size // 4 + 1)
+    return bits.view(np.uint16)[: like.size].reshape(like.shape)
+
+
 @fused
-def _bernoulli(probability: Any, draws: Any) -> Any:
-    return probability > draws
+def _bernoulli(probability: Any, level: Any) -> Any:
+    return probability * _LEVELS - 0.5 > level
 
 
 def _spread(x: Array) -> float:
@@ -113,14 +131,59 @@ def _spread(x: Array) -> float:
     return math.sqrt(max(square - mean * mean, 0))
 
 
-class ContrastiveDivergence:
-    """Moves the machine's statistics after one Gibbs step towards those of the data."""
+def _accelerate(weights: Array, velocity: Array, push: Array, momentum: float) -> None:
+    velocity *= momentum
+    velocity += push
+    weights += velocity
 
-    def __init__(self, rbm: Rbm, schedule: Schedule, loss: Reconstruction, rng: Any) -> None:
-        self.rbm, self.schedule, self.loss, self.rng = rbm, schedule, loss, rng
+
+class _HiddenUnits:
+    """A run of hidden units, with views of their weights. Their values have a row for each unit."""
+
+    def __init__(self, rbm: Rbm, units: slice, rng: Any) -> None:
+        self.type, self.rng = rbm.hidden_type, rng
+        self.weights, self.bias = rbm.weights[units], rbm.hidden_bias[units]
+        self.velocity = [zeros(array, *array.shape) for array in (self.weights, self.bias)]
+
+    def _mean(self, visible: Array) -> Array:
+        return activate(gemm(self.weights, visible.T), self.bias[:, None], self.type)
+
+    def sample(self, data: Array) -> None:
+        """Draw the units given the data, and leave what they send back in `echo`."""
+        mean = self.given_data = self._mean(data)
+        if self.type == "bern":
+            states = _bernoulli(mean, _uniform_levels(mean, self.rng))
+        else:
+            states = mean + self.rng.standard_normal(mean.shape, dtype=mean.dtype)
+        self.echo = gemm(states.T, self.weights)
+
+    def learn(self, visible: Array, rate: float, momentum: float, decay: float) -> None:
+        """`visible` is the data above its reconstruction, so that one product compares them."""
+        n, (change, bias_change) = len(visible) // 2, self.velocity
+        signed = namespace(visible).concatenate([self.given_data, -self._mean(visible[n:])], axis=1)
+        gemm(signed, visible, change, rate / n, momentum)
+        for rows in row_blocks(change):
+            add_scaled(change[rows], self.weights[rows], -rate * decay)
+            add_scaled(self.weights[rows], change[rows], 1.0)
+        _accelerate(self.bias, bias_change, rate / n * row_sum(signed), momentum)
+
+
+class ContrastiveDivergence:
+    """Moves the machine's statistics after one Gibbs step towards those of the data.
+
+    Hidden units are independent given the visible ones. So on two cores each takes half of a large
+    machine's, which shares the element-wise work too and keeps each weight in one core's cache.
+    """
+
+    def __init__(self, rbm: Rbm, schedule: Schedule, loss: Reconstruction, seed: int) -> None:
+        self.rbm, self.schedule, self.loss = rbm, schedule, loss
         self.rate, self.momentum = schedule.at(0)[0], schedule.momentum
-        self.velocity = [zeros(array, *array.shape) for array in rbm.arrays]
         self.frames, self._stage = 0, -1
+        xp, half = namespace(rbm.weights), rbm.output_dim // 2
+        split = xp is np and half and rbm.weights.size >= _SPLIT_FROM
+        runs = [slice(half), slice(half, None)] if split else [slice(None)]
+        self._runs = [_HiddenUnits(rbm, run, seeded(seed + n, xp)) for n, run in enumerate(runs)]
+        self._bias_velocity = zeros(rbm.visible_bias, rbm.input_dim)
 
     def train(self, minibatches: Iterable[Array], advance: Callable[[int], None]) -> None:
         for data in minibatches:
@@ -146,46 +209,37 @@ class ContrastiveDivergence:
                 self.momentum, self.rate, self.frames / FRAMES_PER_HOUR,
             )  # fmt: skip
 
-    def _sample(self, mean: Array) -> Array:
-        if self.rbm.hidden_type == "bern":
-            return _bernoulli(mean, self.rng.random(mean.shape, dtype=mean.dtype))
-        noisy: Array = mean + self.rng.standard_normal(mean.shape, dtype=mean.dtype)
-        return noisy
+    def _on_each_run(self, method: Callable[..., None], *arguments: Any) -> None:
+        if len(self._runs) == 2 == blas_threads():
+            with one_blas_thread():
+                together(method, [(run, *arguments) for run in self._runs])
+        else:
+            for run in self._runs:
+                method(run, *arguments)
 
     def _step(self, data: Array) -> None:
-        """The data's rows lie above the reconstruction's, so that one product compares them."""
-        rbm, n = self.rbm, len(data)
-        visible, hidden = empty(data, 2 * n, rbm.input_dim), empty(data, 2 * n, rbm.output_dim)
-        visible[:n] = data
-        model = rbm.visible(self._sample(rbm.hidden(data, hidden[:n])), visible[n:])
-        if not self.loss.compare(data, model):
+        rbm = self.rbm
+        self._on_each_run(_HiddenUnits.sample, data)
+        echo = reduce(iadd, (run.echo for run in self._runs))
+        model = activate(echo, rbm.visible_bias, rbm.visible_type)
+        error = data - model
+        if not self.loss.add_error(error):
             raise self._diverged()
         if rbm.visible_type == "gauss" and (wanted := _spread(data)) * 2 < (got := _spread(model)):
             self._calm(wanted / got)
             return
-        rbm.hidden(model, hidden[n:])
-        hidden[n:] *= -1
-        self._update(visible, hidden, n)
-
-    def _update(self, visible: Array, hidden: Array, n: int) -> None:
-        rbm, scale = self.rbm, self.rate / n
-        change, *bias_changes = self.velocity
-        gemm(hidden.T, visible, change, scale, self.momentum)
-        for rows in row_blocks(change):
-            add_scaled(change[rows], rbm.weights[rows], -self.rate * self.schedule.l2_penalty)
-            add_scaled(rbm.weights[rows], change[rows], 1.0)
-        sums = column_sum(visible[:n]) - column_sum(visible[n:]), column_sum(hidden)
-        for bias, change, total in zip(rbm.arrays[1:], bias_changes, sums, strict=True):
-            change *= self.momentum
-            change += scale * total
-            bias += change
+        visible, decay = namespace(data).concatenate([data, model]), self.schedule.l2_penalty
+        self._on_each_run(_HiddenUnits.learn, visible, self.rate, self.momentum, decay)
+        push = self.rate / len(data) * column_sum(error)
+        _accelerate(rbm.visible_bias, self._bias_velocity, push, self.momentum)
 
     def _calm(self, scale: float) -> None:
         """A reconstruction that spreads much more than the data is how weights start to explode."""
         require(scale > 0, "a minibatch of features is constant, so Gaussian units cannot fit it")
-        for array, change in zip(self.rbm.arrays, self.velocity, strict=True):
+        for array in self.rbm.arrays:
             array *= scale
-            change.fill(0)
+        for velocity in chain([self._bias_velocity], *(run.velocity for run in self._runs)):
+            velocity.fill(0)
         self.rate *= 0.9
         log.warning(
             "The reconstruction spreads %g times as much as the data: scaling the weights by %g "

@@ -7,7 +7,7 @@ from pykaldi_nnet.cli.terminal import progress
 from pykaldi_nnet.cli.tool import tool
 from pykaldi_nnet.io.files import check_writable
 from pykaldi_nnet.logs import log
-from pykaldi_nnet.matrix.device import seeded, select_device
+from pykaldi_nnet.matrix.device import select_device
 from pykaldi_nnet.nnet1.components.generative import Rbm
 from pykaldi_nnet.nnet1.frontend import FrontEnd
 from pykaldi_nnet.nnet1.network import Nnet
@@ -44,8 +44,8 @@ def rbm_train_cd1_frmshuff(
     front_end = FrontEnd.read(feature_transform, rbm.input_dim, device)
     data = Unlabelled(feature_rspecifier, front_end, num_iters, max_frames)
     loss = Reconstruction(rbm.input_dim, loss_report_frames)
-    rng = seeded(shuffling.randomizer_seed + 1, device.xp)
-    trainer, start = ContrastiveDivergence(rbm, schedule, loss, rng), time.perf_counter()
+    trainer = ContrastiveDivergence(rbm, schedule, loss, shuffling.randomizer_seed + 1)
+    start = time.perf_counter()
     log.info("RBM TRAINING STARTED")
     with progress("Pre-training") as advance:
         trainer.train(data.minibatches(shuffling), advance)

@@ -1,18 +1,16 @@
 """Convolution and pooling along the columns of each frame, which usually are frequencies."""
 
+from functools import cached_property
 from typing import Any
-
-import numpy as np
 
 from pykaldi_nnet.errors import require
 from pykaldi_nnet.io.arrays import MATRIX, VECTOR
 from pykaldi_nnet.io.codec import INT, Codec
 from pykaldi_nnet.io.fields import field
-from pykaldi_nnet.matrix.blas import gemm
-from pykaldi_nnet.matrix.device import Array, beside, empty, namespace, zeros
-from pykaldi_nnet.matrix.fusion import fused
+from pykaldi_nnet.matrix.device import Array, empty, namespace, zeros
 from pykaldi_nnet.nnet1.component import Component, Trace, Updatable
 from pykaldi_nnet.nnet1.components.affine import limit_row_norms
+from pykaldi_nnet.nnet1.correlation import Geometry, fastest, window_members
 from pykaldi_nnet.nnet1.declare import gaussian, option, proto_only, uniform
 from pykaldi_nnet.nnet1.layout import by_block, laid_out, whole_blocks
 from pykaldi_nnet.nnet1.moments import moments
@@ -25,11 +23,6 @@ def _windows(length: int, size: int, step: int, names: str) -> int:
         f"{names}: windows of {size} at steps of {step} do not fill {length} places exactly",
     )
     return 1 + (length - size) // step
-
-
-def _taps(array: Array, size: int, step: int) -> list[Array]:
-    """Windows slide along axis 1. View k holds the k-th member of every window."""
-    return [array[:, k : array.shape[1] - size + k + 1 : step] for k in range(size)]
 
 
 def _weights(token: str, codec: Codec[Array], *shape: str, **details: Any) -> Any:
@@ -59,57 +52,32 @@ class ConvolutionalComponent(Updatable):
     )
     bias: Array = _weights("<Bias>", VECTOR, "num_filters", init=uniform("bias_range", "bias_mean"))
 
-    @property
-    def channels(self) -> int:
-        return whole_blocks(self.input_dim, "inputs", self.patch_stride, "<PatchStride>")
-
-    @property
-    def num_patches(self) -> int:
-        names = "<PatchDim>, <PatchStep> and <PatchStride>"
-        return _windows(self.patch_stride, self.patch_dim, self.patch_step, names)
+    @cached_property
+    def geometry(self) -> Geometry:
+        sizes = self.patch_stride, self.patch_dim, self.patch_step
+        channels = whole_blocks(self.input_dim, "inputs", self.patch_stride, "<PatchStride>")
+        patches = _windows(*sizes, "<PatchDim>, <PatchStep> and <PatchStride>")
+        filters = whole_blocks(self.output_dim, "outputs", patches, "the number of patches")
+        return Geometry(channels, *sizes, patches, filters)
 
     @property
     def num_filters(self) -> int:
-        return whole_blocks(self.output_dim, "outputs", self.num_patches, "the number of patches")
+        return self.geometry.filters
 
     @property
     def filter_dim(self) -> int:
-        return self.channels * self.patch_dim
-
-    def _patches(self, x: Array) -> Array:
-        """A row for each patch of each frame, with channels innermost and a 1 for the bias.
-
-        In that order a patch is one run of memory, which is many times faster to copy.
-        """
-        places = _transposed_rows(x, self.channels)
-        patches = empty(x, len(x), self.num_patches, self.filter_dim + 1)
-        strides = (places.strides[0], self.patch_step * self.channels * x.itemsize, x.itemsize)
-        patches[:, :, :-1] = namespace(x).lib.stride_tricks.as_strided(
-            places, (len(x), self.num_patches, self.filter_dim), strides
-        )
-        patches[:, :, -1] = 1
-        return patches.reshape(-1, self.filter_dim + 1)
+        return self.geometry.channels * self.patch_dim
 
     def forward(self, x: Array, trace: Trace) -> Array:
-        filters = _transposed_rows(self.filters, self.channels)
-        weights = namespace(x).concatenate([filters, self.bias[:, None]], axis=1)
-        trace.memo = patches, _ = self._patches(x), filters
-        return gemm(patches, weights.T).reshape(len(x), self.output_dim)
+        trace.memo = correlation = fastest(self.geometry)(self.geometry, x, self.filters)
+        return correlation.output(self.bias)
 
     def backward(self, dy: Array, trace: Trace) -> Array:
-        by_patch = gemm(dy.reshape(-1, self.num_filters), trace.memo[1])
-        by_patch = by_patch.reshape(len(dy), self.num_patches, self.patch_dim, self.channels)
-        dx = zeros(dy, len(dy), self.patch_stride, self.channels)
-        for k, tap in enumerate(_taps(dx, self.patch_dim, self.patch_step)):
-            tap += by_patch[:, :, k]
-        return _transposed_rows(dx.reshape(len(dy), self.input_dim), self.patch_stride)
+        dx: Array = trace.memo.input_derivative(dy)
+        return dx
 
     def gradients(self, dy: Array, trace: Trace) -> dict[str, Gradient]:
-        both = gemm(dy.reshape(-1, self.num_filters).T, trace.memo[0])
-        return {
-            "filters": _transposed_rows(both[:, :-1], self.patch_dim),
-            "bias": both[:, -1].copy(),
-        }
+        return dict(zip(["filters", "bias"], trace.memo.gradients(dy), strict=True))
 
     def after_step(self) -> None:
         limit_row_norms(self.filters, self.max_norm)
@@ -126,12 +94,6 @@ class ConvolutionalComponent(Updatable):
 
     def info_gradient(self, trace: Trace) -> str:
         return self._describe("_grad", *self.gradient())
-
-
-def _transposed_rows(matrix: Array, height: int) -> Array:
-    """Each row, read as a matrix of `height` rows, transposed."""
-    cube = by_block(matrix, matrix.shape[1] // height)
-    return cube.transpose(0, 2, 1).copy(order="C").reshape(matrix.shape)
 
 
 class _Pooling(Component, abstract=True):
@@ -154,7 +116,7 @@ class _Pooling(Component, abstract=True):
         )
 
     def _members(self, matrix: Array) -> list[Array]:
-        return _taps(by_block(matrix, self.stride), self.size, self.step)
+        return window_members(by_block(matrix, self.stride), self.size, self.step)
 
     def _pooled(self, x: Array, combine: Any) -> Array:
         first, *rest = self._members(x)
@@ -163,37 +125,40 @@ class _Pooling(Component, abstract=True):
             combine(y, member, out=y)
         return y.reshape(len(x), self.output_dim)
 
-    def _share(self, dy: Array, member: Array, y: Array, out: Array | None = None) -> Array:
-        """The derivative by one member of every window."""
+    def _shares(self, dy: Array, windows: Array, y: Array) -> Array:
+        """The derivative by each member of each window; the axes are those of `_by_window`."""
         raise NotImplementedError
 
     def backward(self, dy: Array, trace: Trace) -> Array:
-        dx = (empty if self.size == self.step else zeros)(dy, len(dy), self.input_dim)
-        dy, y = by_block(dy, self.stride), by_block(trace.y, self.stride)
-        for member, target in zip(self._members(trace.x), self._members(dx), strict=True):
-            if self.size > self.step:
-                target += self._share(dy, member, y)
-            else:
-                self._share(dy, member, y, out=target)
-        if self.size > self.step:
-            windows = np.zeros((1, self.input_dim), dx.dtype)
-            for count in self._members(windows):
-                count += 1
-            dx /= beside(dx, windows)
+        dy, y = (by_block(matrix, self.stride)[:, :, None] for matrix in (dy, trace.y))
+        shares = self._shares(dy, self._by_window(trace.x), y)
+        if self.size == self.step:
+            return shares.reshape(len(dy), self.input_dim)
+        dx, windows = zeros(dy, len(dy), self.input_dim), zeros(dy, 1, self.input_dim)
+        pairs = zip(self._members(dx), self._members(windows), strict=True)
+        for k, (member, count) in enumerate(pairs):
+            member += shares[:, :, k]
+            count += 1
+        dx /= namespace(dx).maximum(windows, 1)
         return dx
 
-
-@fused
-def _where_equal(dy: Any, x: Any, y: Any) -> Any:
-    return (x == y) * dy
+    def _by_window(self, x: Array) -> Array:
+        """A view with axes (row, window, member, column)."""
+        patches = by_block(x, self.stride)
+        down, along, across = patches.strides
+        shape = len(x), self.output_dim // self.stride, self.size, self.stride
+        strides = down, self.step * along, along, across
+        view: Array = namespace(x).lib.stride_tricks.as_strided(patches, shape, strides)
+        return view
 
 
 class MaxPoolingComponent(_Pooling):
     def forward(self, x: Array, trace: Trace) -> Array:
         return self._pooled(x, namespace(x).maximum)
 
-    def _share(self, dy: Array, member: Array, y: Array, out: Array | None = None) -> Array:
-        return _where_equal(dy, member, y, out=out)
+    def _shares(self, dy: Array, windows: Array, y: Array) -> Array:
+        shares: Array = namespace(dy).multiply(windows == y, dy, out=empty(dy, *windows.shape))
+        return shares
 
 
 class AveragePoolingComponent(_Pooling):
@@ -202,6 +167,6 @@ class AveragePoolingComponent(_Pooling):
         y *= 1 / self.size
         return y
 
-    def _share(self, dy: Array, member: Array, y: Array, out: Array | None = None) -> Array:
-        share: Array = namespace(dy).multiply(dy, 1 / self.size, out=out)
-        return share
+    def _shares(self, dy: Array, windows: Array, y: Array) -> Array:
+        shares: Array = namespace(dy).multiply(dy, 1 / self.size, out=empty(dy, *windows.shape))
+        return shares

@@ -40,7 +40,8 @@ def _first_visible_bias(owner: "Rbm", shape: tuple[int, ...], rng: "np.random.Ge
     return np.log(mean / (1 - mean))
 
 
-def _activate(values: Array, bias: Array, units: str) -> Array:
+def activate(values: Array, bias: Array, units: str) -> Array:
+    """The mean of units of the given type, in place of what they receive."""
     values += bias
     return sigmoid(values, out=values) if units == "bern" else values
 
@@ -80,14 +81,8 @@ class Rbm(Component):
         super().check()
         require(all(map(all_finite, self.arrays)), "there are NaN or infinite weights")
 
-    def hidden(self, visible: Array, out: Array | None = None) -> Array:
-        return _activate(gemm(visible, self.weights.T, out), self.hidden_bias, self.hidden_type)
-
-    def visible(self, hidden: Array, out: Array | None = None) -> Array:
-        return _activate(gemm(hidden, self.weights, out), self.visible_bias, self.visible_type)
-
     def forward(self, x: Array, trace: Trace) -> Array:
-        return self.hidden(x)
+        return activate(gemm(x, self.weights.T), self.hidden_bias, self.hidden_type)
 
     def backward(self, dy: Array, trace: Trace) -> Array:
         return gemm(diff_sigmoid(trace.y, dy) if self.hidden_type == "bern" else dy, self.weights)
