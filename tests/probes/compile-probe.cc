@@ -5,6 +5,9 @@
 //                                         checks each computation and runs it beside Kaldi's own on
 //                                         random input; prints the largest relative difference of
 //                                         outputs and derivatives, one line for each
+//   compile-probe loop NNET COMPUTATION RSPECIFIER WSPECIFIER
+//                                         checks a looped computation and feeds it the table, whose
+//                                         keys are input names; at the key "output" it runs a chunk
 //   compile-probe copy REQUEST TEXT BINARY   prints the request and writes it in both forms
 #include "base/timer.h"
 #include "nnet3/nnet-analyze.h"
@@ -87,19 +90,39 @@ static void Compare(const Nnet &nnet, const ComputationRequest &request, const N
   }
 }
 
+static void Loop(const Nnet &nnet, const std::string &name, const Names &tables) {
+  NnetComputation computation;
+  ReadKaldiObject(name, &computation);
+  CheckComputation(nnet, computation);
+  NnetComputer computer(NnetComputeOptions(), computation, nnet, nullptr);
+  BaseFloatMatrixWriter writer(tables.at(1));
+  int chunk = 0;
+  for (SequentialBaseFloatMatrixReader reader(tables.at(0)); !reader.Done(); reader.Next()) {
+    CuMatrix<BaseFloat> values(reader.Value());
+    if (reader.Key() != "output") {
+      computer.AcceptInput(reader.Key(), &values);
+      continue;
+    }
+    computer.Run();
+    writer.Write(std::to_string(chunk++), Matrix<BaseFloat>(computer.GetOutput("output")));
+  }
+}
+
 int main(int argc, char **argv) {
   std::string mode = argc > 3 ? argv[1] : "";
   if (mode == "print") {
     Print(Read<Nnet>(argv[2]), Names(argv + 3, argv + argc));
   } else if (mode == "run") {
     Compare(Read<Nnet>(argv[2]), Read<ComputationRequest>(argv[3]), Names(argv + 4, argv + argc));
+  } else if (mode == "loop") {
+    Loop(Read<Nnet>(argv[2]), argv[3], Names(argv + 4, argv + argc));
   } else if (mode == "copy" && argc == 5) {
     auto request = Read<ComputationRequest>(argv[2]);
     request.Print(std::cout);
     WriteKaldiObject(request, argv[3], false);
     WriteKaldiObject(request, argv[4], true);
   } else {
-    std::cerr << "usage: compile-probe print|run|copy ...\n";
+    std::cerr << "usage: compile-probe print|run|loop|copy ...\n";
     return 2;
   }
 }

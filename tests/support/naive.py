@@ -9,26 +9,13 @@ import sys
 import numpy as np
 
 from pykaldi_nnet.nnet3 import descriptors as d
-from pykaldi_nnet.nnet3 import operations
+from pykaldi_nnet.nnet3.compiler.trial import in_float64, zero_gradient
 from pykaldi_nnet.nnet3.component import Call, Property
 from pykaldi_nnet.nnet3.execution.executor import Executor
 from pykaldi_nnet.nnet3.network import ComponentNode, DescriptorNode, DimRangeNode
 from tests.support.data import randn
 
 sys.setrecursionlimit(max(sys.getrecursionlimit(), 20000))
-
-
-def in_float64(nnet):
-    nnet = nnet.copy()
-    nnet.move(lambda array: array.astype(np.float64) if array.dtype.kind == "f" else array)
-    return nnet
-
-
-def zero_gradient(nnet):
-    gradient = nnet.copy()
-    operations.scale(gradient, 0)
-    operations.set_as_gradient(gradient)
-    return gradient
 
 
 class Row:

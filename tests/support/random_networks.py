@@ -131,7 +131,7 @@ class _Config:
             settings += f" time-offsets={self.pick(['0', '-1,0', '-1,1', '0,3', '-2,0,2'])}"
         settings += " learning-rate=0" * self.chance(0.2)
         self.component(f"{name}.affine", kind, settings, self.append(parts))
-        if wide and self.chance(0.3):
+        if wide and self.chance(0.3) and not recurrent:
             sizes = f"input-dim={dim} output-dim={DIM}"
             self.component(name, "ElementwiseProduct", sizes, f"{name}.affine")
         else:

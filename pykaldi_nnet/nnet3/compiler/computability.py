@@ -6,12 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from pykaldi_nnet.errors import located, require
-from pykaldi_nnet.nnet3.compiler.epochs import Epochs, Reached, RowSets
+from pykaldi_nnet.nnet3.compiler.epochs import Epoch, Epochs, Reached, RowSets
 from pykaldi_nnet.nnet3.compiler.keys import NO_KEYS, Mask, Rows, contains, union
 from pykaldi_nnet.nnet3.compiler.limits import MAX_ROWS, MAX_TURNS_WITHOUT_INPUT
-from pykaldi_nnet.nnet3.compiler.terms import Link, deciding, defined, links, route
+from pykaldi_nnet.nnet3.compiler.terms import Available, Link, deciding, defined, links, route
 from pykaldi_nnet.nnet3.component import Property
-from pykaldi_nnet.nnet3.descriptors import Forwarding, Source, sources
+from pykaldi_nnet.nnet3.descriptors import Source, sources
 from pykaldi_nnet.nnet3.indexes import MAX_N, Keys, pack, unpack
 from pykaldi_nnet.nnet3.network import ComponentNode, DescriptorNode, DimRangeNode, InputNode, Nnet
 
@@ -131,13 +131,23 @@ class Computability:
         return contains(self._computable.get(self.wiring.decider[node], NO_KEYS), keys)
 
     def _deciding_rows(self, node: int, keys: Keys) -> Iterator[tuple[int, Keys]]:
-        decider = self.wiring.decider
-        terms: list[Forwarding] = self.wiring.deciding.get(node, [])
-        for term in terms:
+        decider, epoch = self.wiring.decider, self.wiring.deciding_epochs.of(node)
+        if epoch.recurrent:
+            # Follow the recurrence only from rows whose fate the nodes outside it leave open.
+            best, worst = (self._assuming(outcome, epoch) for outcome in (True, False))
+            keys = keys[self._evaluate(node, keys, best) & ~self._evaluate(node, keys, worst)]
+        for term in self.wiring.deciding.get(node, []):
             for link in route(term, np.arange(len(keys)), keys):
                 yield decider[link.node], link.keys
-        if isinstance(self.nnet.nodes[node], ComponentNode):
+        if isinstance(self.nnet.nodes[node], ComponentNode) and len(keys):
             yield decider[node - 1], self.wiring.reach(node, keys).keys
+
+    def _assuming(self, outcome: bool, epoch: Epoch) -> Available:
+        return lambda node, keys: (
+            np.full(len(keys), outcome)
+            if self.wiring.decider[node] in epoch.nodes
+            else self.available(node, keys)
+        )
 
     def _settle(self, reached: Reached) -> bool:
         """Note which of the rows can be computed, and tell whether that is news."""
@@ -145,16 +155,16 @@ class Computability:
         for node, keys in reached.rows.items():
             if not isinstance(self.nnet.nodes[node], InputNode):
                 old = self._computable.get(node, NO_KEYS)
-                self._computable[node] = union([old, keys[self._evaluate(node, keys)]])
+                self._computable[node] = union([old, keys[self._evaluate(node, keys, self._known)]])
                 news |= len(self._computable[node]) > len(old)
         return news
 
-    def _evaluate(self, number: int, keys: Keys) -> Mask:
+    def _evaluate(self, number: int, keys: Keys, available: Available) -> Mask:
         if isinstance(node := self.nnet.nodes[number], DescriptorNode):
-            parts = [defined(part, keys, self._known) for part in node.descriptor.parts]
+            parts = [defined(part, keys, available) for part in node.descriptor.parts]
             return np.logical_and.reduce(parts)  # type: ignore[no-any-return]
         reach = self.wiring.reach(number, keys)
-        found = self._known(number - 1, reach.keys)
+        found = available(number - 1, reach.keys)
         possible = np.full(len(keys), not reach.needs_any)
         if reach.needs_any:
             possible[reach.rows[found]] = True

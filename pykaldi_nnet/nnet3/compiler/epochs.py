@@ -40,6 +40,9 @@ class Epochs:
         ][::-1]
         self._rank = {node: rank for rank, epoch in enumerate(self.order) for node in epoch.nodes}
 
+    def of(self, node: int) -> Epoch:
+        return self.order[self._rank[node]]
+
     def walk_back(
         self,
         wanted: RowSets,
@@ -65,7 +68,7 @@ class Epochs:
             return keys
 
         while pending:
-            epoch = self.order[max(self._rank[node] for node in pending)]
+            epoch = self.of(max(pending, key=self._rank.__getitem__))
             found: dict[int, list[Keys]] = {}
             for _ in range(max_turns):
                 for node in reversed(epoch.nodes):

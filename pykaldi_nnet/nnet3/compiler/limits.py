@@ -11,3 +11,6 @@ MAX_TURNS_WITHOUT_INPUT = 500
 
 MAX_CONTEXT_WINDOW = 2**14
 """The longest input that is tried in the search for a network's context."""
+
+MAX_SEGMENTS = 512
+"""Chunks that are compiled in the search for a loop."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from operator import itemgetter
 
 import numpy as np
 
@@ -20,7 +21,6 @@ from pykaldi_nnet.nnet3.network import (
     ComponentNode,
     DescriptorNode,
     Nnet,
-    OutputNode,
 )
 from pykaldi_nnet.nnet3.request import ComputationRequest, IoSpecification
 
@@ -64,13 +64,8 @@ class _Planner:
         known = Computability(self.wiring, dict(self.supplied))
         wanted = {node: np.sort(step.keys) for node, step in outputs.items()}
         for reached in needed_rows(known, wanted, self.computed):
-            if reached.epoch.recurrent:
-                self._add_recurrence(known, reached)
-            for node, keys in {} if reached.epoch.recurrent else reached.rows.items():
-                if isinstance(self.nnet.nodes[node], OutputNode):
-                    self.steps.append(outputs[node])
-                elif isinstance(self.nnet.nodes[node], ComponentNode):
-                    self._add_component(known, node, unpack(keys), keys)
+            self._add_epoch(known, reached)
+            self.steps += [outputs[node] for node in reached.rows if node in outputs]
         self._connect(known, first)
         # A later segment gathers a component's input afresh.
         for number, each in enumerate(self.nnet.nodes):
@@ -92,29 +87,40 @@ class _Planner:
             steps[node] = Step(node, self.segment, io.indexes, keys, io.has_deriv)
         return {node: step for node, step in steps.items() if len(step.keys)}
 
-    def _add_recurrence(self, known: Computability, reached: Reached) -> None:
-        batches = []
-        for node, numbers in phases(known, reached.rows).items():
+    def _add_epoch(self, known: Computability, reached: Reached) -> None:
+        """One pair of steps for each component and phase, by phase and then by node."""
+        numbers = phases(known, reached.rows) if reached.epoch.recurrent else None
+        pairs = []
+        for node, keys in reached.rows.items():
             if isinstance(self.nnet.nodes[node], ComponentNode):
-                keys = reached.rows[node]
-                indexes = unpack(keys)
-                batches += [(numbers[r[0]], node, indexes[r], keys[r]) for r in groups(numbers)]
-        if len(self.steps) + 2 * len(batches) > MAX_STEPS:
+                indexes, aligned = unpack(keys), self._is_row_for_row(known, node, keys)
+                for rows in groups(numbers[node]) if numbers else [slice(None)]:
+                    step = Step(node, self.segment, indexes[rows], keys[rows])
+                    phase = numbers[node][rows][0] if numbers else 0
+                    pairs.append(((phase, node), self._with_input(known, step, aligned)))
+        for _, pair in sorted(pairs, key=itemgetter(0)):
+            self.steps += pair
+        if len(self.steps) > MAX_STEPS:
             raise too_many_steps()
-        for _, node, indexes, keys in sorted(batches, key=lambda batch: batch[:2]):
-            self._add_component(known, node, indexes, keys)
 
-    def _add_component(self, known: Computability, node: int, indexes: Indexes, keys: Keys) -> None:
-        input_indexes, input_keys = indexes, keys
-        if node not in self.wiring.same_rows:
-            input_keys = union([link.keys for link in known.links(node, keys)])
-            input_indexes = unpack(input_keys)
+    def _is_row_for_row(self, known: Computability, node: int, keys: Keys) -> bool:
+        if node in self.wiring.same_rows:
+            return True
+        if self.nnet.component_of(node).properties & Property.REORDERS_INDEXES:
+            return False
+        (link,) = known.links(node, keys)
+        return np.array_equal(link.keys, keys) and np.array_equal(link.rows, np.arange(len(keys)))
+
+    def _with_input(self, known: Computability, step: Step, aligned: bool) -> tuple[Step, Step]:
+        node, indexes, keys = step.node, step.indexes, step.keys
+        if not aligned:
+            keys = union([link.keys for link in known.links(node, step.keys)])
+            indexes = unpack(keys)
             if (component := self.nnet.component_of(node)).properties & Property.REORDERS_INDEXES:
                 with located(f"node {self.nnet.nodes[node].name}"):
-                    input_indexes, indexes = component.reorder(input_indexes, indexes)
-                input_keys, keys = pack(input_indexes), pack(indexes)
-        self.steps.append(Step(node - 1, self.segment, input_indexes, input_keys))
-        self.steps.append(Step(node, self.segment, indexes, keys))
+                    indexes, step.indexes = component.reorder(indexes, step.indexes)
+                keys, step.keys = pack(indexes), pack(step.indexes)
+        return Step(node - 1, self.segment, indexes, keys), step
 
     def _stacks(self, first: int) -> Iterator[tuple[int, Stack]]:
         by_node: dict[int, dict[int, Keys]] = {}
