@@ -12,7 +12,7 @@ from pykaldi_nnet.errors import NnetError, require, shown
 from pykaldi_nnet.io.arrays import MATRIX, parse_floats, parse_ints
 from pykaldi_nnet.io.codec import Codec
 from pykaldi_nnet.io.compressed import CompressedMatrix
-from pykaldi_nnet.io.entries import CELL, cell_bytes, cell_values
+from pykaldi_nnet.io.entries import CELL, cell_values
 from pykaldi_nnet.io.posterior import Posterior
 from pykaldi_nnet.io.stream import Reader, Writer, parse_int
 
@@ -60,13 +60,22 @@ class SparseMatrix:
         heads = np.empty(len(self.pairs), _ROW_TYPE)
         heads[...] = _ROW_TOKEN, self.dim, 4, 0
         heads["count"] = counts = self.pairs.counts
-        cells = cell_bytes(np.column_stack([self.columns, self.values.view(np.int32)]).ravel())
-        lengths = np.column_stack([np.full(len(counts), _ROW.size), PAIR_BYTES * counts])
-        is_head = np.repeat(np.tile([True, False], len(counts)), lengths.ravel())
-        data = np.empty(len(is_head), np.uint8)
-        data[is_head], data[~is_head] = heads.view(np.uint8), np.frombuffer(cells, np.uint8)
+        cells = np.empty((len(self.columns), 2), CELL)
+        cells["size"], values = 4, cells["value"]
+        values[:, 0], values[:, 1] = self.columns, self.values.view(np.int32)
         offsets = _ROW.size * np.arange(len(counts) + 1) + PAIR_BYTES * self.pairs.starts
+        data = np.empty(offsets[-1], np.uint8)
+        places = PAIR_BYTES * np.arange(len(cells)) + _ROW.size * (self.rows + 1)
+        _place(heads, data, offsets[:-1])
+        _place(cells.view(f"V{PAIR_BYTES}").ravel(), data, places)
         return data.tobytes(), offsets
+
+
+def _place(items: NDArray[Any], data: NDArray[np.uint8], offsets: NDArray[np.intp]) -> None:
+    """Copy each item's bytes into `data` at its offset."""
+    if len(items):
+        kind, slots = f"V{items.itemsize}", len(data) - items.itemsize + 1
+        np.ndarray(slots, kind, data, strides=(1,))[offsets] = items.view(kind)
 
 
 GeneralMatrix = NDArray[np.float32] | CompressedMatrix | SparseMatrix

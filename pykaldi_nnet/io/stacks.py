@@ -94,5 +94,7 @@ def pack_windows(
     if matrix.quantiles is not None and rows < _FEWEST_ROWS_BY_COLUMN:
         return pack_stack(matrix.decompress()[windows.ravel()], count, Method.TWO_BYTE_AUTO)
     ranges = np.array([[matrix.minimum], [matrix.span]], np.float32)
-    stack = CompressedStack(matrix.form, *ranges, matrix.codes[windows], matrix.quantiles)
+    stack = CompressedStack(
+        matrix.form, *ranges, matrix.codes.take(windows, axis=0), matrix.quantiles
+    )
     return _each(stack.to_records())

@@ -18,6 +18,7 @@ from pykaldi_nnet.nnet3.components.block_affine import (
     BlockAffineComponent,
     RepeatedAffineComponent,
 )
+from pykaldi_nnet.nnet3.components.composite import CompositeComponent
 from pykaldi_nnet.nnet3.config import ConfigLine
 from pykaldi_nnet.nnet3.declare import NON_NEGATIVE, PROPORTION
 from pykaldi_nnet.nnet3.network import Nnet
@@ -132,9 +133,9 @@ def edited(nnet: Nnet, lines: Lines) -> Nnet:
 
 
 def _as_block(component: Component) -> Component:
+    if isinstance(component, CompositeComponent):
+        component.links = [_as_block(link) for link in component.links]
     if not isinstance(component, RepeatedAffineComponent):
-        if parts := getattr(component, "components", None):  # a CompositeComponent
-            parts[:] = map(_as_block, parts)
         return component
     return BlockAffineComponent(
         blocks=component.blocks,

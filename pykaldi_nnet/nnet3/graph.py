@@ -16,6 +16,7 @@ from pykaldi_nnet.nnet3.descriptors import (
     Term,
     children,
 )
+from pykaldi_nnet.nnet3.indexes import T, make_indexes
 from pykaldi_nnet.nnet3.network import (
     ComponentInput,
     ComponentNode,
@@ -105,6 +106,9 @@ def _uses(term: Term, t: int, x: int = 0, fixed: bool = False) -> Iterator[_Use]
 def _node_uses(nnet: Nnet, index: int, t: int) -> list[_Use]:
     if isinstance(node := nnet.nodes[index], DescriptorNode):
         return [use for part in node.descriptor.parts for use in _uses(part, t)]
+    if isinstance(node, ComponentNode):  # it may read other frames or, like a dropout mask, none
+        times = nnet.component_of(index).dependencies(make_indexes(0, t)).inputs[:, T].tolist()
+        return [_Use(index - 1, extreme(times)) for extreme in (min, max) if times]
     return [_Use(source, t) for source in nnet.node_inputs(index)]
 
 
