@@ -6,7 +6,7 @@ where e = d / (d + β). The result is then rescaled to the norm that it had.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -14,59 +14,15 @@ import numpy as np
 
 from pykaldi_nnet.matrix.blas import add_scaled, gemm
 from pykaldi_nnet.matrix.device import Array, beside, empty, to_host
-from pykaldi_nnet.matrix.reductions import column_sum, row_dot
+from pykaldi_nnet.matrix.reductions import column_sum
+from pykaldi_nnet.nnet3.block_sums import sum_blocks
+from pykaldi_nnet.nnet3.rows import Rows
 
 _EPSILON = 1e-10  # floors d and ρ
 _DELTA = 5e-4  # floors them relative to the largest eigenvalue
 _EAGER_STEPS = 10  # the estimate follows each of the first minibatches, whatever the period
+_BLOCK_ROWS = 256  # fewer make the products slow
 _MAX_CONDITION = 1e6  # beyond it, rounding spoils the orthogonality of R
-
-
-class Rows:
-    """A matrix that need not be built: `parts` side by side, then a column of ones if `ones`."""
-
-    def __init__(self, *parts: Array, ones: bool = False) -> None:
-        self.parts, self.ones = parts, ones
-        self.count = len(parts[0])
-        self.dim = sum(part.shape[1] for part in parts) + ones
-
-    def _beside(self, matrix: Array) -> Iterator[tuple[Array, Array]]:
-        """Each part, with the columns of `matrix` that correspond to it."""
-        start = 0
-        for part in self.parts:
-            yield part, matrix[:, start : (start := start + part.shape[1])]
-
-    def built(self) -> Array:
-        matrix = empty(self.parts[0], self.count, self.dim)
-        for part, columns in self._beside(matrix):
-            columns[...] = part
-        if self.ones:
-            matrix[:, -1] = 1
-        return matrix
-
-    def energy(self) -> float:
-        """The sum of squares."""
-        squares = sum(row_dot(part, part).sum(dtype=np.float64) for part in self.parts)
-        return float(squares) + self.count * self.ones
-
-    def project(self, basis: Array) -> Array:
-        """X basisᵀ."""
-        result = empty(basis, self.count, len(basis))
-        result[...] = basis[:, -1] if self.ones else 0
-        for part, columns in self._beside(basis):
-            gemm(part, columns.T, result, beta=1.0)
-        return result
-
-    def correlate(
-        self, other: Array, out: Array | None = None, alpha: float = 1.0, beta: float = 0.0
-    ) -> Array:
-        """alpha otherᵀ X + beta out. An `out` without the last column leaves out the ones."""
-        out = empty(other, other.shape[1], self.dim) if out is None else out
-        for part, columns in self._beside(out):
-            gemm(other.T, part, columns, alpha, beta)
-        if self.ones and out.shape[1] == self.dim:
-            out[:, -1] = alpha * column_sum(other) + (beta * out[:, -1] if beta else 0)
-        return out
 
 
 class Projection(NamedTuple):
@@ -83,6 +39,15 @@ class Projection(NamedTuple):
     def shrink(self, directions: Array) -> None:
         """Precondition other rows, such as sums of the observed ones: in place, without scale."""
         gemm(gemm(directions, self.basis.T), self.basis, directions, -1.0, 1.0)
+
+
+class _Sample(NamedTuple):
+    """What a minibatch X tells."""
+
+    coordinates: Array  # H = X Wᵀ
+    energy: float  # the sum of the squares of X
+    scatter: Array  # Hᵀ H, on the host
+    correlation: Array  # Hᵀ X, if it is to be learnt from
 
 
 @dataclass(eq=False)
@@ -114,25 +79,31 @@ class Preconditioner:
 
     def observe(self, rows: Rows) -> Projection:
         """How to precondition these rows, which then join the estimate."""
-        energy, like = rows.energy(), rows.parts[0]
-        if rows.dim == 1 or not math.isfinite(energy):
-            nothing = empty(like, 0, rows.dim)
-            return Projection(nothing, empty(like, rows.count, 0), 1.0 if rows.dim == 1 else energy)
+        like = rows.parts[0]
+        if rows.dim == 1:
+            return Projection(empty(like, 0, 1), empty(like, rows.count, 0), 1.0)
         if self._basis is None:
-            self._start(rows, energy)
-        basis, coordinates, scatter = self._basis, *self._measure(rows)
-        # The norm of the result follows from small matrices; the floor only catches rounding.
-        left = energy - 2 * np.trace(scatter) + np.vdot(scatter, self._gram)
-        left = max(left, energy * (1 - self._shrinkage().max()) ** 2)
+            self._start(rows)
         late = self._steps - _EAGER_STEPS
-        if not self.frozen and (late <= 0 or late % self.update_period == 0):
-            self._learn(rows, energy, coordinates, scatter)
+        learning = not self.frozen and (late <= 0 or late % self.update_period == 0)
+        basis, seen = self._basis, self._measure(rows, learning)
+        # The norm of the result follows from small matrices; the floor only catches rounding.
+        left = seen.energy - 2 * np.trace(seen.scatter) + np.vdot(seen.scatter, self._gram)
+        left = max(left, seen.energy * (1 - self._shrinkage().max()) ** 2)
+        if learning:
+            self._learn(seen)
         self._steps += 1
-        return Projection(basis, coordinates, math.sqrt(energy / left) if left > 0 else 1.0)
+        return Projection(basis, seen.coordinates, math.sqrt(seen.energy / left) if left else 1.0)
 
-    def _measure(self, rows: Rows) -> tuple[Array, Array]:
-        coordinates = rows.project(self._basis)
-        return coordinates, _gram(coordinates.T)
+    def _measure(self, rows: Rows, learning: bool) -> _Sample:
+        coordinates = empty(self._basis, rows.count, len(self._basis))
+
+        def block(span: slice) -> tuple[Any, ...]:
+            x = rows[span]
+            energy, h = x.energy(), x.project(self._basis, coordinates[span])
+            return energy, _gram(h.T), x.correlate(h) if learning else 0
+
+        return _Sample(coordinates, *sum_blocks(rows.parts[0], block, _BLOCK_ROWS))
 
     def _shrinkage(self) -> Array:
         """e, the share of each direction of R that is taken away."""
@@ -143,7 +114,7 @@ class Preconditioner:
     def _set_basis(self, basis: Array) -> None:
         self._basis, self._gram = basis, _gram(basis)
 
-    def _start(self, rows: Rows, energy: float) -> None:
+    def _start(self, rows: Rows) -> None:
         """Begin with directions that each cover every rank-th column, and fit them to `rows`."""
         self._dim, rank = rows.dim, min(self.rank, rows.dim - 1)
         self._rho, self._d = _EPSILON, np.full(rank, _EPSILON)
@@ -153,21 +124,22 @@ class Preconditioner:
         basis *= (np.sqrt(self._shrinkage()) / np.linalg.norm(basis, axis=1))[:, None]
         self._set_basis(_like(rows.parts[0], basis))
         for _ in range(3 if rows.count > rank else 1):
-            self._learn(rows, energy, *self._measure(rows))
+            self._learn(self._measure(rows, learning=True))
 
-    def _learn(self, rows: Rows, energy: float, coordinates: Array, scatter: Array) -> None:
-        """One step of the power method on the blend of the old covariance and that of `rows`."""
+    def _learn(self, seen: _Sample) -> None:
+        """One step of the power method on the blend of the old covariance and the sample's."""
+        count = len(seen.coordinates)
         if self.num_minibatches_history:
             eta = 1 / self.num_minibatches_history
         else:
-            eta = min(1 - math.exp(-rows.count / self.num_samples_history), 0.9)
-        new, kept = eta / rows.count, (1 - eta) * (self._d + self._rho)
+            eta = min(1 - math.exp(-count / self.num_samples_history), 0.9)
+        new, kept = eta / count, (1 - eta) * (self._d + self._rho)
         unscale = self._shrinkage() ** -0.5
         # R times the blend is diag(unscale) (fresh + diag(kept) W); z is its Gram matrix.
-        fresh = rows.correlate(coordinates, alpha=new)
-        z = _gram(fresh.astype(np.float64)) + new * scatter * (kept[:, None] + kept)
+        fresh = new * seen.correlation
+        z = _gram(fresh.astype(np.float64)) + new * seen.scatter * (kept[:, None] + kept)
         z = z * unscale[:, None] * unscale + np.diag(kept**2)
-        if not np.isfinite(z).all():
+        if not (np.isfinite(z).all() and math.isfinite(seen.energy)):
             return
         squares, vectors = np.linalg.eigh(z)
         squares, vectors = squares[::-1], vectors[:, ::-1]
@@ -175,7 +147,7 @@ class Preconditioner:
         doubtful = squares[0] > _MAX_CONDITION * squares[-1] or squares[-1] < least
         values = np.sqrt(np.maximum(squares, least))
 
-        trace = new * energy + (1 - eta) * (self._dim * self._rho + self._d.sum())
+        trace = new * seen.energy + (1 - eta) * (self._dim * self._rho + self._d.sum())
         rho = (trace - values.sum()) / (self._dim - len(values))
         floor = max(_EPSILON, _DELTA * values[0])
         self._rho, self._d = max(rho, floor), np.maximum(values - rho, floor)

@@ -1,10 +1,9 @@
-import os
 from typing import Annotated
 
 from pykaldi_nnet.cli.common import Binary, CudaOptions, GpuChoice
 from pykaldi_nnet.cli.terminal import progress
 from pykaldi_nnet.cli.tool import tool
-from pykaldi_nnet.io.files import check_writable, is_plain_file
+from pykaldi_nnet.io.files import check_writable
 from pykaldi_nnet.logs import log
 from pykaldi_nnet.matrix.device import select_device
 from pykaldi_nnet.nnet3.training.engine import read_model
@@ -38,9 +37,7 @@ def nnet3_train(
         check_writable(filename)
     device = select_device(use_gpu, tf32=cuda.cuda_use_tf32_compute)
     trainer = Trainer(nnet := read_model(raw_model_in, device), options, device)
-    if is_plain_file(read_cache) and not os.path.exists(read_cache):
-        log.warning("There is no cache %s, as is usual in the first iteration", read_cache)
-    elif read_cache:
+    if read_cache:
         trainer.engine.compiler.read(read_cache)
     with progress("Training") as advance:
         for minibatch in read_minibatches(examples_rspecifier, nnet):

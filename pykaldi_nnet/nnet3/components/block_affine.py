@@ -17,7 +17,8 @@ from pykaldi_nnet.nnet3.declare import (
     param,
     require_multiple,
 )
-from pykaldi_nnet.nnet3.natural_gradient import Preconditioner, Rows, update_affine
+from pykaldi_nnet.nnet3.natural_gradient import Preconditioner, update_affine
+from pykaldi_nnet.nnet3.rows import Rows
 from pykaldi_nnet.nnet3.summaries import parameter_stats
 
 _WEIGHTS, _BIAS = gaussian("param_stddev"), gaussian("bias_stddev", "bias_mean")

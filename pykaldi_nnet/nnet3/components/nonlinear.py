@@ -8,9 +8,10 @@ from pykaldi_nnet.errors import require
 from pykaldi_nnet.io.codec import DOUBLE
 from pykaldi_nnet.io.fields import field
 from pykaldi_nnet.matrix import activations
-from pykaldi_nnet.matrix.device import Array, namespace, to_host
-from pykaldi_nnet.matrix.fusion import fused
-from pykaldi_nnet.matrix.reductions import column_dot, column_sum, row_blocks, row_sum
+from pykaldi_nnet.matrix.device import Array, namespace, to_host, zeros
+from pykaldi_nnet.matrix.fusion import Kernel, fused
+from pykaldi_nnet.matrix.reductions import column_dot, column_sum, row_sum
+from pykaldi_nnet.nnet3.block_sums import sum_blocks
 from pykaldi_nnet.nnet3.component import Call, Property, SameDim
 from pykaldi_nnet.nnet3.declare import COUNT, NON_NEGATIVE, SUMS, option, require_multiple, unless
 from pykaldi_nnet.nnet3.summaries import settings, summarize_vector
@@ -107,15 +108,25 @@ class _Nonlinearity(SameDim, abstract=True):
     def backward(
         self, x: Any, y: Any, dy: Array, dx: Array | None, update: Self | None, call: Call
     ) -> None:
-        if update is not None and (not update.oderiv_count or call.sometimes(0.75)):
-            update.accumulate("oderiv_sumsq", column_dot(dy, dy))
-            update.oderiv_count += len(dy)
-        if dx is not None:
-            self.differentiate(y, dy, dx, update, call)
+        noting = update is not None and (not update.oderiv_count or call.sometimes(0.75))
+        nudges = None if update is None or dx is None else self.repairs(update, dx, call)
 
-    def differentiate(
-        self, y: Array, dy: Array, dx: Array, update: Self | None, call: Call
-    ) -> None:
+        def block(rows: slice) -> tuple[Any]:
+            squares = column_dot(dy[rows], dy[rows]) if noting else 0
+            if dx is not None:
+                self.differentiate(y[rows], dy[rows], dx[rows], nudges)
+            return (squares,)
+
+        (squares,) = sum_blocks(dy, block)
+        if update is not None and noting:
+            update.accumulate("oderiv_sumsq", squares)
+            update.oderiv_count += len(dy)
+
+    def repairs(self, update: Self, like: Array, call: Call) -> Array | None:
+        """The strength of self-repair in each column, if there is any in this minibatch."""
+        return None
+
+    def differentiate(self, y: Array, dy: Array, dx: Array, nudges: Array | None) -> None:
         raise NotImplementedError
 
 
@@ -133,8 +144,9 @@ class _Repairable(_Nonlinearity, abstract=True):
             return
         if not (len(self.value_sum) and len(self.deriv_sum)):
             self.value_sum, self.deriv_sum, self.count = self.value_sum[:0], self.deriv_sum[:0], 0.0
-        self.accumulate("value_sum", column_sum(y))
-        self.accumulate("deriv_sum", self.slope_sum(y))
+        values, slopes = sum_blocks(y, lambda rows: (column_sum(y[rows]), self.slope_sum(y[rows])))
+        self.accumulate("value_sum", values)
+        self.accumulate("deriv_sum", slopes)
         self.count += len(y)
 
     def repairs_now(self, call: Call) -> bool:
@@ -162,22 +174,26 @@ class _Saturating(_Repairable, abstract=True):
 
     properties = _BASIC | Property.PROPAGATE_IN_PLACE
     centre: ClassVar[float]
+    derivative: ClassVar[Kernel]
 
-    def repair(self, y: Array, dx: Array, update: Self | None, call: Call) -> None:
-        if update is None:
-            return
+    def repairs(self, update: Self, like: Array, call: Call) -> Array | None:
         update.dims_processed += self.dim
-        if self.repairs_now(call):
-            require(
-                self.upper_threshold == _UNSET,
-                f"self-repair-upper-threshold has no meaning for a {self.type}",
-            )
-            nudges = self.nudges(self.too_flat(self.deriv_sum), update, dx)
-            _pull(dx, y, self.centre, nudges / (1 - self.centre), out=dx)
+        if not self.repairs_now(call):
+            return None
+        require(
+            self.upper_threshold == _UNSET,
+            f"self-repair-upper-threshold has no meaning for a {self.type}",
+        )
+        return self.nudges(self.too_flat(self.deriv_sum), update, like) / (1 - self.centre)
+
+    def differentiate(self, y: Array, dy: Array, dx: Array, nudges: Array | None) -> None:
+        self.derivative(y, dy, out=dx)
+        if nudges is not None:
+            _pull(dx, y, self.centre, nudges, out=dx)
 
 
 class SigmoidComponent(_Saturating):
-    centre = 0.5
+    centre, derivative = 0.5, activations.diff_sigmoid
 
     def forward(self, x: Array, y: Array, call: Call) -> None:
         activations.sigmoid(x, out=y)
@@ -185,37 +201,25 @@ class SigmoidComponent(_Saturating):
     def slope_sum(self, y: Array) -> Array:
         return column_dot(y, 1 - y)
 
-    def differentiate(
-        self, y: Array, dy: Array, dx: Array, update: Self | None, call: Call
-    ) -> None:
-        activations.diff_sigmoid(y, dy, out=dx)
-        self.repair(y, dx, update, call)
-
 
 class TanhComponent(_Saturating):
-    centre, usual_lower_threshold = 0.0, 0.2
+    centre, derivative, usual_lower_threshold = 0.0, activations.diff_tanh, 0.2
 
     def forward(self, x: Array, y: Array, call: Call) -> None:
-        namespace(x).tanh(x, out=y)
+        activations.tanh(x, out=y)
 
     def slope_sum(self, y: Array) -> Array:
         return len(y) - column_dot(y, y)
 
-    def differentiate(
-        self, y: Array, dy: Array, dx: Array, update: Self | None, call: Call
-    ) -> None:
-        activations.diff_tanh(y, dy, out=dx)
-        self.repair(y, dx, update, call)
+
+@fused
+def _relu(x: Any, zeros: Any) -> Any:
+    return np.maximum(x, zeros)  # numpy is quicker with a row of zeros than with the number
 
 
 @fused
 def _diff_relu(y: Any, dy: Any) -> Any:
     return (y > 0) * dy
-
-
-@fused
-def _diff_relu_nudged(y: Any, dy: Any, nudges: Any) -> Any:
-    return _diff_relu(y, dy) + nudges
 
 
 class RectifiedLinearComponent(_Repairable):
@@ -227,23 +231,27 @@ class RectifiedLinearComponent(_Repairable):
         return _BASIC | Property.PROPAGATE_IN_PLACE | blocks
 
     def forward(self, x: Array, y: Array, call: Call) -> None:
-        namespace(x).maximum(x, 0, out=y)
+        _relu(x, zeros(x, self.dim), out=y)
 
     def slope_sum(self, y: Array) -> Array:
-        return column_sum(y > 0)
+        active: Array = (y > 0).sum(axis=0, dtype=y.dtype)
+        return active
 
-    def differentiate(
-        self, y: Array, dy: Array, dx: Array, update: Self | None, call: Call
-    ) -> None:
-        if update is None or not self.repairs_now(call):
-            _diff_relu(y, dy, out=dx)
-            return
+    def repairs(self, update: Self, like: Array, call: Call) -> Array | None:
+        if not self.repairs_now(call):
+            return None
         update.dims_processed += self.block_dim
         active = self.deriv_sum.reshape(-1, self.block_dim).mean(axis=0)
         upper = 0.95 if self.upper_threshold == _UNSET else self.upper_threshold
-        directions = self.too_flat(active).astype(dx.dtype) - (active > upper * self.count)
-        nudges = namespace(dx).tile(self.nudges(directions, update, dx), self.dim // self.block_dim)
-        _diff_relu_nudged(y, dy, nudges, out=dx)
+        directions = self.too_flat(active).astype(like.dtype) - (active > upper * self.count)
+        nudges = self.nudges(directions, update, like)
+        per_column: Array = namespace(like).tile(nudges, self.dim // self.block_dim)
+        return per_column
+
+    def differentiate(self, y: Array, dy: Array, dx: Array, nudges: Array | None) -> None:
+        _diff_relu(y, dy, out=dx)
+        if nudges is not None:
+            dx += nudges
 
 
 class SoftmaxComponent(_Nonlinearity):
@@ -256,9 +264,7 @@ class SoftmaxComponent(_Nonlinearity):
         self.count = len(y) + (self.count if len(self.value_sum) else 0.0)
         self.accumulate("value_sum", column_sum(y))
 
-    def differentiate(
-        self, y: Array, dy: Array, dx: Array, update: Self | None, call: Call
-    ) -> None:
+    def differentiate(self, y: Array, dy: Array, dx: Array, nudges: Array | None) -> None:
         activations.diff_softmax(y, dy, dx)
 
 
@@ -274,8 +280,5 @@ class LogSoftmaxComponent(_Nonlinearity):
     def forward(self, x: Array, y: Array, call: Call) -> None:
         activations.log_softmax(x, y)
 
-    def differentiate(
-        self, y: Array, dy: Array, dx: Array, update: Self | None, call: Call
-    ) -> None:
-        for rows in row_blocks(y):
-            _diff_log_softmax(y[rows], dy[rows], row_sum(dy[rows])[:, None], out=dx[rows])
+    def differentiate(self, y: Array, dy: Array, dx: Array, nudges: Array | None) -> None:
+        _diff_log_softmax(y, dy, row_sum(dy)[:, None], out=dx)

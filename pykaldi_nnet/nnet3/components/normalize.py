@@ -13,6 +13,7 @@ from pykaldi_nnet.matrix import cu
 from pykaldi_nnet.matrix.device import Array, beside, namespace
 from pykaldi_nnet.matrix.fusion import fused
 from pykaldi_nnet.matrix.reductions import column_dot, column_sum
+from pykaldi_nnet.nnet3.block_sums import sum_blocks
 from pykaldi_nnet.nnet3.component import Call, Component, Property, SameDim
 from pykaldi_nnet.nnet3.components.nonlinear import average
 from pykaldi_nnet.nnet3.components.scaling import IN_PLACE, contiguous_if, scale_and_shift
@@ -182,16 +183,17 @@ class BatchNormComponent(SameDim):
         repeats = self.dim // self.block_dim
         return [x if repeats == 1 else namespace(x).tile(x, repeats) for x in vectors]
 
-    def _block_mean(self, column_sums: Array, rows: int) -> Array:
-        blocks = column_sums.reshape(-1, self.block_dim)
-        return column_sum(blocks) / (rows * len(blocks))
+    def _means(self, a: Array, b: Array) -> list[Array]:
+        """Of `a` and of `a` times `b`, over the rows and blocks."""
+        sums = sum_blocks(a, lambda rows: (column_sum(a[rows]), column_dot(a[rows], b[rows])))
+        count = a.size // self.block_dim
+        return [column_sum(total.reshape(-1, self.block_dim)) / count for total in sums]
 
     def forward(self, x: Array, y: Array, call: Call) -> None:
         if self.test_mode:
             scale, offset = self.test_transform(x)
         else:
-            mean = self._block_mean(column_sum(x), len(x))
-            square = self._block_mean(column_dot(x, x), len(x))
+            mean, square = self._means(x, x)
             scale, offset = self._transform(mean, square)
             call.memo = mean, square, scale
         scale_and_shift(x, *self._per_column(scale, offset), out=y)
@@ -212,7 +214,6 @@ class BatchNormComponent(SameDim):
         if self.test_mode:
             namespace(dy).multiply(dy, *self._per_column(self.test_transform(dy)[0]), out=dx)
             return
-        scale = call.memo[2]
-        pull = self._block_mean(column_dot(y, dy), len(y)) * scale / -(self.target_rms**2)
-        shift = self._block_mean(column_sum(dy), len(y)) * -scale
+        scale, (mean, correlation) = call.memo[2], self._means(dy, y)
+        pull, shift = correlation * scale / -(self.target_rms**2), mean * -scale
         _diff_batch_norm(dy, y, *self._per_column(scale, pull, shift), out=dx)

@@ -1,0 +1,59 @@
+"""The input of an affine map, left in pieces."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from pykaldi_nnet.matrix.blas import gemm
+from pykaldi_nnet.matrix.device import Array, empty, namespace
+from pykaldi_nnet.matrix.reductions import row_dot
+
+
+class Rows:
+    """A matrix that need not be built: `parts` side by side, then a column of ones if `ones`."""
+
+    def __init__(self, *parts: Array, ones: bool = False) -> None:
+        self.parts, self.ones = parts, ones
+        self.count = len(parts[0])
+        self.dim = sum(part.shape[1] for part in parts) + ones
+
+    def __getitem__(self, rows: slice) -> "Rows":
+        return Rows(*(part[rows] for part in self.parts), ones=self.ones)
+
+    def _beside(self, matrix: Array) -> Iterator[tuple[Array, Array]]:
+        """Each part, with the columns of `matrix` that correspond to it."""
+        start = 0
+        for part in self.parts:
+            yield part, matrix[:, start : (start := start + part.shape[1])]
+
+    def built(self) -> Array:
+        matrix = empty(self.parts[0], self.count, self.dim)
+        for part, columns in self._beside(matrix):
+            columns[...] = part
+        if self.ones:
+            matrix[:, -1] = 1
+        return matrix
+
+    def energy(self) -> float:
+        """The sum of squares."""
+        squares = sum(row_dot(part, part).sum(dtype=np.float64) for part in self.parts)
+        return float(squares) + self.count * self.ones
+
+    def project(self, basis: Array, result: Array) -> Array:
+        """X basisᵀ."""
+        result[...] = basis[:, -1] if self.ones else 0
+        for part, columns in self._beside(basis):
+            gemm(part, columns.T, result, beta=1.0)
+        return result
+
+    def correlate(
+        self, other: Array, out: Array | None = None, alpha: float = 1.0, beta: float = 0.0
+    ) -> Array:
+        """alpha otherᵀ X + beta out. An `out` without the last column leaves out the ones."""
+        out = empty(other, other.shape[1], self.dim) if out is None else out
+        for part, columns in self._beside(out):
+            gemm(other.T, part, columns, alpha, beta)
+        if self.ones and out.shape[1] == self.dim:
+            sums = namespace(other).ones(self.count, other.dtype) @ other
+            out[:, -1] = alpha * sums + (beta * out[:, -1] if beta else 0)
+        return out
