@@ -10,7 +10,7 @@ from pathlib import Path
 
 TESTS = Path(__file__).resolve().parent.parent
 ROOT = TESTS.parent
-KALDI = os.environ.get("KALDI_PREFIX")
+KALDI = os.environ.get("KALDI_PREFIX") and os.path.abspath(os.environ["KALDI_PREFIX"])
 
 
 @dataclass
