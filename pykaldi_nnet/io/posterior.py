@@ -56,6 +56,10 @@ class Posterior:
     def __getitem__(self, frames: slice | NDArray[np.integer[Any]]) -> "Posterior":
         """The chosen frames, in the order given."""
         counts = self.counts[frames]
+        if isinstance(frames, slice) and frames.step is None:
+            first, end, _ = frames.indices(len(self))
+            run = slice(self.starts[first], self.starts[end])
+            return Posterior(counts, self.labels[run], self.weights[run])
         shifts = self.starts[:-1][frames] - (np.cumsum(counts) - counts)
         pairs = np.repeat(shifts, counts) + np.arange(counts.sum())
         return Posterior(counts, self.labels[pairs], self.weights[pairs])

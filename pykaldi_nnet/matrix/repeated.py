@@ -13,9 +13,9 @@ import numpy as np
 
 from pykaldi_nnet.matrix.blas import gemm
 from pykaldi_nnet.matrix.device import Array, empty
+from pykaldi_nnet.matrix.frozen import SMALL_PRODUCT
 from pykaldi_nnet.threads import blas_threads, together
 
-_SMALL_PRODUCT = 1_000_000  # OpenBLAS's limit on rows × columns × inner size
 _WIDTHS = (64, 96, 48, 80, *range(127, 39, -1))  # best first: whole vector registers
 _MAX_ROWS = 32
 _MIN_REPEATS = 8
@@ -41,7 +41,7 @@ class RepeatedProduct:
             return
         width = _tile_size(columns, _WIDTHS)
         depth = width and _tile_size(
-            inner, range(min(_SMALL_PRODUCT // (rows * width), 512), 63, -1)
+            inner, range(min(SMALL_PRODUCT // (rows * width), 512), 63, -1)
         )
         if not depth:
             return

@@ -1,6 +1,5 @@
 """Running a network over many utterances, batched so that its products are large."""
 
-import math
 from collections.abc import Iterable, Iterator
 from itertools import groupby
 from typing import Any
@@ -29,13 +28,15 @@ _MAX_STREAMS = 64
 def _by_frame(nnet: Nnet, parts: list[Array]) -> list[Array]:
     xp = namespace(parts[0])
     x = xp.concatenate(parts) if len(parts) > 1 else parts[0]
-    pieces = math.ceil(len(x) / (2 * _CPU_ROWS if xp is np else _GPU_ROWS))
-    if pieces <= 1:
+    height = _CPU_ROWS if xp is np else _GPU_ROWS
+    if len(x) <= height:
         y = nnet.forward(x)
     else:
-        y, height = empty(x, len(x), nnet.output_dim), math.ceil(len(x) / pieces)
-        for start in range(0, len(x), height):
-            y[start : start + height] = nnet.forward(x[start : start + height])
+        y = empty(x, len(x), nnet.output_dim)
+        pieces = [slice(start, start + height) for start in range(0, len(x), height)]
+        outputs = (parallel_map if xp is np else map)(nnet.forward, (x[rows] for rows in pieces))
+        for rows, output in zip(pieces, outputs, strict=True):
+            y[rows] = output
     return list(xp.split(y, np.cumsum([len(part) for part in parts[:-1]], dtype=int).tolist()))
 
 
@@ -124,6 +125,11 @@ def forward_table(
 
     recurrent = any(component.reach is Reach.STREAM for component in nnet)
     rows = _GPU_ROWS if device.is_gpu else _CPU_ROWS * (_RECURRENT_FACTOR if recurrent else 1)
-    groups = _groups(entries, rows, padded=recurrent)
-    for results in map(run, groups) if device.is_gpu else parallel_map(run, groups):
-        yield from results
+
+    def alone(group: Utterances) -> bool:
+        """A long recording is shared among the cores, so that only one is in memory."""
+        return device.is_gpu or len(group[0][1]) > _RECURRENT_FACTOR * _CPU_ROWS
+
+    for one_by_one, groups in groupby(_groups(entries, rows, padded=recurrent), alone):
+        for results in (map if one_by_one else parallel_map)(run, groups):
+            yield from results

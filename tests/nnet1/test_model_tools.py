@@ -73,7 +73,7 @@ def test_forward_matches_kaldi(ours_on_gpu, kaldi, options):
 
 def test_batched_forward_keeps_order_and_values(ours):
     write_proto("proto", line("RecurrentComponent", 6, 6, "<ParamScale> 0.3"), *LAYERS)
-    features, _ = write_corpus(lengths=[5000, 3, *range(100, 1000, 40)])
+    features, _ = write_corpus(lengths=[3, 9000, 5000, *range(100, 1000, 40)])
     save_table("ark:feats.ark", {"empty": np.zeros((0, 0), np.float32)} | features)
     ours("nnet-initialize proto nnet")
     log = ours("nnet-forward nnet ark:feats.ark ark:out.ark", OMP_NUM_THREADS="2").err
