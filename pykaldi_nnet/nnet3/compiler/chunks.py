@@ -8,14 +8,14 @@ from itertools import zip_longest
 
 import numpy as np
 
-from pykaldi_nnet.errors import NnetError, require
+from pykaldi_nnet.errors import NnetError
 from pykaldi_nnet.nnet3 import descriptors as d
 from pykaldi_nnet.nnet3.compiler.computability import Computability, Wiring
 from pykaldi_nnet.nnet3.compiler.context import simple_context
 from pykaldi_nnet.nnet3.compiler.epochs import Reached, RowSets
 from pykaldi_nnet.nnet3.compiler.explain import config_name
 from pykaldi_nnet.nnet3.compiler.graph import needed_rows
-from pykaldi_nnet.nnet3.compiler.limits import MAX_CONTEXT_WINDOW, MAX_ROWS, MAX_SEGMENTS
+from pykaldi_nnet.nnet3.compiler.limits import MAX_CONTEXT_WINDOW, MAX_ROWS, MAX_SEGMENTS, too_large
 from pykaldi_nnet.nnet3.indexes import Keys, pack
 from pykaldi_nnet.nnet3.network import ComponentNode, DescriptorNode, Nnet
 from pykaldi_nnet.nnet3.request import ComputationRequest, IoSpecification
@@ -59,8 +59,8 @@ class Chunks:
         """For `count` chunks at once, from chunk number `first` on."""
         start, end = first * self.frames, (first + count) * self.frames
         since, until = start + self.right if first else -self.left, end + self.right
-        size = (until - since) * self.sequences
-        require(size <= MAX_ROWS, f"{size} rows of input are too many (at most {MAX_ROWS})")
+        if (until - since) * self.sequences > MAX_ROWS:
+            raise too_large(MAX_ROWS, "rows of input")
         frames = partial(IoSpecification.of_frames, sequences=self.sequences)
         inputs = [frames("input", since, until)]
         if self.has_ivector:
@@ -128,8 +128,10 @@ def _differing_source(
 ) -> int | None:
     """A node that these rows read otherwise under the two sets of inputs, if there is one."""
     for first, second in zip_longest(one.links(node, keys), other.links(node, keys)):
-        if not (first and second and all(map(np.array_equal, first, second))):
+        if not (first and second):
             return int((second or first).node)
+        if first.node != second.node or not np.array_equal(first.keys, second.keys):
+            return int(second.node)
     return None
 
 

@@ -23,7 +23,7 @@ def consolidate_io(commands: Iterable[Command]) -> tuple[Command, ...]:
     rank = {Op.ACCEPT_INPUT: -1, Op.PROVIDE_OUTPUT: 1}
     return tuple(
         command
-        for _, stretch in groupby(commands, lambda command: command.op is Op.NO_OPERATION_MARKER)
+        for _, stretch in groupby(commands, lambda command: command.op == Op.NO_OPERATION_MARKER)
         for command in sorted(stretch, key=lambda command: rank.get(command.op, 0))
     )
 
@@ -65,8 +65,8 @@ class _Generator:
             if self.layout.derivs[number]:
                 body += self._backward(number, self.steps[number])
         # The caller brings the matrices that are accepted, and takes those that are provided.
-        accepted = {c.destination for c in body if c.op is Op.ACCEPT_INPUT}
-        provided = {c.source for c in body if c.op is Op.PROVIDE_OUTPUT}
+        accepted = {c.destination for c in body if c.op == Op.ACCEPT_INPUT}
+        provided = {c.source for c in body if c.op == Op.PROVIDE_OUTPUT}
         matrices = range(1, len(self.layout.matrices))
         for matrix in matrices:
             if matrix not in accepted:

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pykaldi_nnet.errors import located, require
+from pykaldi_nnet.errors import located
 from pykaldi_nnet.nnet3.compiler.epochs import Epoch, Epochs, Reached, RowSets
 from pykaldi_nnet.nnet3.compiler.keys import NO_KEYS, Mask, Rows, contains, union
-from pykaldi_nnet.nnet3.compiler.limits import MAX_ROWS, MAX_TURNS_WITHOUT_INPUT
+from pykaldi_nnet.nnet3.compiler.limits import MAX_ROWS, MAX_TURNS_WITHOUT_INPUT, too_large
 from pykaldi_nnet.nnet3.compiler.terms import Available, Link, deciding, defined, links, route
 from pykaldi_nnet.nnet3.component import Property
 from pykaldi_nnet.nnet3.descriptors import Source, sources
@@ -77,11 +77,8 @@ class Wiring:
         component, outputs = self.nnet.component_of(node), unpack(keys)
         with located(f"node {self.nnet.nodes[node].name}"):
             width = len(component.dependencies(outputs[:1]).rows)
-            require(
-                width * len(keys) <= MAX_ROWS,
-                f"{len(keys)} rows that each look at {width} are too many (at most {MAX_ROWS} "
-                "in all); ask for fewer frames or sequences at a time",
-            )
+            if width * len(keys) > MAX_ROWS:
+                raise too_large(MAX_ROWS, f"links, for {len(keys)} rows that each look at {width}")
             rows, inputs, required, needs_any = component.dependencies(outputs)
             reach = Reach(rows, pack(inputs), required, needs_any)
         self._last_reach[node] = keys, reach

@@ -82,8 +82,10 @@ def format_change(name: str, before: Computation, after: Computation) -> str:
     """One line on what a pass did."""
     old, new = command_counts(before), command_counts(after)
     changes = [f"{op.name.lower()} {new[op] - old[op]:+}" for op in Op if new[op] != old[op]]
-    for label, measure in [("matrices", lambda c: len(c.matrices)), ("peak bytes", peak_bytes)]:
-        if difference := measure(after) - measure(before):
-            changes.append(f"{label} {difference:+}")
+    growth = {
+        "matrices": len(after.matrices) - len(before.matrices),
+        "peak bytes": peak_bytes(after) - peak_bytes(before),
+    }
+    changes += [f"{label} {amount:+}" for label, amount in growth.items() if amount]
     otherwise = "no change" if before.commands == after.commands else "commands moved or altered"
     return f"# pass {name}: {', '.join(changes) or otherwise}\n"

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from pykaldi_nnet.nnet3.compiler.keys import NO_KEYS, contains, union
+from pykaldi_nnet.nnet3.compiler.limits import MAX_ROWS, too_large
 from pykaldi_nnet.nnet3.graph import strong_components
 from pykaldi_nnet.nnet3.indexes import Keys
 
@@ -56,11 +57,15 @@ class Epochs:
         visited once, with all its rows.
         """
         pending = {node: [keys] for node, keys in wanted.items()}
+        visited = 0
 
         def visit(node: int) -> Keys:
+            nonlocal visited
             keys = union(pending.pop(node))
             if len(old := seen.get(node, NO_KEYS)):
                 keys = keys[~contains(old, keys)]
+            if (visited := visited + len(keys)) > MAX_ROWS:
+                raise too_large(MAX_ROWS, "rows in all nodes together")
             if len(keys):
                 seen[node] = union([old, keys]) if len(old) else keys
                 for source, needed in follow(node, keys):

@@ -72,9 +72,7 @@ def uncomputable(known: Computability, output: int, keys: Keys) -> NnetError:
 
     def follow(node: int, keys: Keys) -> list[tuple[int, Keys]]:
         lacking = _lacking(known, node, keys)
-        readers.update({source: readers.get(node, node) for source, _ in lacking})
-        if isinstance(nnet.nodes[node], DescriptorNode):
-            readers.update({source: node for source, _ in lacking})
+        readers.update({source: node for source, _ in lacking})
         if not lacking and not isinstance(nnet.nodes[node], InputNode):
             causes.append(f"{config_name(nnet, node)} has no output at {describe_rows(keys)}")
         return lacking

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from pykaldi_nnet.errors import NnetError, require
+from pykaldi_nnet.errors import NnetError
 from pykaldi_nnet.nnet3.compiler.computability import Computability
 from pykaldi_nnet.nnet3.compiler.epochs import Reached, RowSets
 from pykaldi_nnet.nnet3.compiler.explain import config_name, describe_rows, uncomputable
 from pykaldi_nnet.nnet3.compiler.keys import Rows, contains, union
-from pykaldi_nnet.nnet3.compiler.limits import MAX_ROWS, MAX_STEPS
+from pykaldi_nnet.nnet3.compiler.limits import MAX_STEPS, too_large
 from pykaldi_nnet.nnet3.indexes import Keys
 
 
@@ -18,16 +18,8 @@ def needed_rows(known: Computability, outputs: RowSets, computed: RowSets) -> li
     for output, keys in outputs.items():
         if not (found := known.available(output, keys)).all():
             raise uncomputable(known, output, keys[~found])
-    total = 0
 
     def follow(node: int, keys: Keys) -> Iterator[tuple[int, Keys]]:
-        nonlocal total
-        total += len(keys)
-        require(
-            total <= MAX_ROWS,
-            f"the request needs more than {MAX_ROWS} rows in all nodes together; "
-            "ask for fewer frames or sequences at a time",
-        )
         return ((link.node, link.keys) for link in known.links(node, keys))
 
     needed = []
@@ -43,7 +35,8 @@ def needed_rows(known: Computability, outputs: RowSets, computed: RowSets) -> li
 
 def _edges(known: Computability, rows: RowSets, first: dict[int, int]) -> tuple[Rows, Rows]:
     """The links within a recurrence, from what is read to its reader. Rows count from `first`."""
-    sources, readers = [np.zeros(0, np.intp)], [np.zeros(0, np.intp)]
+    none: Rows = np.zeros(0, np.intp)
+    sources, readers = [none], [none]
     for node, keys in rows.items():
         for link in known.links(node, keys):
             if link.node in rows:
@@ -70,11 +63,7 @@ def _depths(count: int, sources: Rows, readers: Rows) -> Rows:
         freed = readers[edges + np.arange(len(edges))]
         np.subtract.at(waiting, freed, 1)
         layer = union([freed[waiting[freed] == 0]])
-    raise too_many_steps()
-
-
-def too_many_steps() -> NnetError:
-    return NnetError(f"the computation needs more than {MAX_STEPS} steps; use shorter chunks")
+    raise too_large(MAX_STEPS, "steps")
 
 
 def phases(known: Computability, rows: RowSets) -> dict[int, Rows]:

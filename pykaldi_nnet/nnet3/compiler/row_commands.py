@@ -9,13 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pykaldi_nnet.nnet3.compiler.keys import (
-    Mask,
-    Rows,
-    groups,
-    occurrence_numbers,
-    run_starts,
-)
+from pykaldi_nnet.nnet3.compiler.keys import Mask, Rows, groups, occurrence_numbers, run_starts
+from pykaldi_nnet.nnet3.compiler.limits import MAX_TABLE_ROWS, too_large
 from pykaldi_nnet.nnet3.compiler.reads import SEVERAL, Read
 from pykaldi_nnet.nnet3.computation import Command, Ints, Op, Submatrix
 
@@ -94,15 +89,6 @@ def _without_repeats(moves: Moves) -> Iterator[Moves]:
     return map(moves.only, groups(numbers))
 
 
-def _table(tables: list[Ints], size: int, places: Rows, *columns: Rows) -> int:
-    """Append a table that holds `columns` at `places` and -1 elsewhere, and give its number."""
-    table = np.full((size, len(columns)), -1, np.int32)
-    for position, column in enumerate(columns):
-        table[places, position] = column
-    tables.append(table if len(columns) > 1 else table.ravel())
-    return len(tables) - 1
-
-
 @dataclass
 class RowCommands:
     """Makes the commands, and collects the index tables that they refer to."""
@@ -111,6 +97,7 @@ class RowCommands:
     indexes: list[Ints] = field(default_factory=list)
     indexes_multi: list[Ints] = field(default_factory=list)
     indexes_ranges: list[Ints] = field(default_factory=list)
+    table_rows: int = 0
 
     def forward(self, value: int, reads: Sequence[Read], view: View) -> Iterator[Command]:
         for alpha, alike in _by_scale(reads):
@@ -130,6 +117,17 @@ class RowCommands:
                 for batch in _split(alike, view, self.submatrices[deriv].rows):
                     yield from (self._scatter(deriv, m, alpha) for m in _without_repeats(batch))
 
+    def _table(self, tables: list[Ints], size: int, places: Rows, *columns: Rows) -> int:
+        """Append a table that holds `columns` at `places` and -1 elsewhere, and give its number."""
+        self.table_rows += size
+        if self.table_rows > MAX_TABLE_ROWS:
+            raise too_large(MAX_TABLE_ROWS, "rows of index tables")
+        table = np.full((size, len(columns)), -1, np.int32)
+        for position, column in enumerate(columns):
+            table[places, position] = column
+        tables.append(table if len(columns) > 1 else table.ravel())
+        return len(tables) - 1
+
     def _is_whole(self, moves: Moves, size: int, source: int) -> bool:
         same_size = len(moves.rows) == size == self.submatrices[source].rows
         return same_size and bool((moves.rows == moves.targets).all())
@@ -137,26 +135,26 @@ class RowCommands:
     def _gather(self, value: int, moves: Moves, alpha: float) -> Command:
         size = self.submatrices[value].rows
         if not (source := moves.one_source()):
-            locations = _table(self.indexes_multi, size, *moves)
+            locations = self._table(self.indexes_multi, size, *moves)
             return Command(Op.ADD_ROWS_MULTI, value, locations, alpha=alpha)
         if self._is_whole(moves, size, source):
             return Command(Op.MATRIX_ADD, value, source, alpha=alpha)
-        rows = _table(self.indexes, size, moves.targets, moves.rows)
+        rows = self._table(self.indexes, size, moves.targets, moves.rows)
         return Command(Op.ADD_ROWS, value, source, rows, alpha=alpha)
 
     def _scatter(self, deriv: int, moves: Moves, alpha: float) -> Command:
         size = self.submatrices[deriv].rows
         if not (source := moves.one_source()):
-            locations = _table(self.indexes_multi, size, *moves)
+            locations = self._table(self.indexes_multi, size, *moves)
             return Command(Op.ADD_TO_ROWS_MULTI, deriv, locations, alpha=alpha)
         if self._is_whole(moves, size, source):
             return Command(Op.MATRIX_ADD, source, deriv, alpha=alpha)
         source_size, starts = self.submatrices[source].rows, run_starts(moves.rows)
         if source_size >= size and starts.all():
-            rows = _table(self.indexes, source_size, moves.rows, moves.targets)
+            rows = self._table(self.indexes, source_size, moves.rows, moves.targets)
             return Command(Op.ADD_ROWS, source, deriv, rows, alpha=alpha)
         first, last = moves.targets[starts], moves.targets[np.roll(starts, -1)]
-        ranges = _table(self.indexes_ranges, source_size, moves.rows[starts], first, last + 1)
+        ranges = self._table(self.indexes_ranges, source_size, moves.rows[starts], first, last + 1)
         return Command(Op.ADD_ROW_RANGES, source, deriv, ranges, alpha=alpha)
 
 

@@ -10,9 +10,9 @@ from pykaldi_nnet.errors import NnetError, located, require, unknown
 from pykaldi_nnet.nnet3.compiler.computability import Computability, Wiring
 from pykaldi_nnet.nnet3.compiler.epochs import Reached, RowSets
 from pykaldi_nnet.nnet3.compiler.explain import describe_rows
-from pykaldi_nnet.nnet3.compiler.graph import needed_rows, phases, too_many_steps
+from pykaldi_nnet.nnet3.compiler.graph import needed_rows, phases
 from pykaldi_nnet.nnet3.compiler.keys import NO_KEYS, contains, groups, run_starts, union
-from pykaldi_nnet.nnet3.compiler.limits import MAX_ROWS, MAX_STEPS
+from pykaldi_nnet.nnet3.compiler.limits import MAX_ROWS, MAX_STEPS, too_large
 from pykaldi_nnet.nnet3.compiler.reads import Locations, Read, Stack, reads_by_step
 from pykaldi_nnet.nnet3.component import Property
 from pykaldi_nnet.nnet3.indexes import NO_TIME, Indexes, Keys, T, pack, unpack
@@ -101,7 +101,7 @@ class _Planner:
         for _, pair in sorted(pairs, key=itemgetter(0)):
             self.steps += pair
         if len(self.steps) > MAX_STEPS:
-            raise too_many_steps()
+            raise too_large(MAX_STEPS, "steps")
 
     def _is_row_for_row(self, known: Computability, node: int, keys: Keys) -> bool:
         if node in self.wiring.same_rows:
@@ -146,7 +146,8 @@ class _Planner:
 
 
 def _checked_keys(indexes: Indexes, earlier: Keys) -> Keys:
-    require(len(indexes) <= MAX_ROWS, f"{len(indexes)} rows are too many (at most {MAX_ROWS})")
+    if len(indexes) > MAX_ROWS:
+        raise too_large(MAX_ROWS, "rows")
     require((indexes[:, T] != NO_TIME).all(), "a blank row cannot be requested")
     keys = pack(indexes)
     ordered = np.sort(keys)
