@@ -93,8 +93,7 @@ def pack_windows(
         return pack_stack(matrix[windows.ravel()], count, method)
     if matrix.quantiles is not None and rows < _FEWEST_ROWS_BY_COLUMN:
         return pack_stack(matrix.decompress()[windows.ravel()], count, Method.TWO_BYTE_AUTO)
-    ranges = np.array([[matrix.minimum], [matrix.span]], np.float32)
-    stack = CompressedStack(
-        matrix.form, *ranges, matrix.codes.take(windows, axis=0), matrix.quantiles
-    )
-    return _each(stack.to_records())
+    minimum, span = np.array([[matrix.minimum], [matrix.span]], np.float32)
+    codes = matrix.codes.take(windows, axis=0)
+    # The one header serves for all the windows, by broadcasting.
+    return _each(CompressedStack(matrix.form, minimum, span, codes, matrix.quantiles).to_records())

@@ -46,7 +46,7 @@ def _mapped(term: Term, wrap: Callable[[Forwarding], Forwarding]) -> Term:
 
 def _offset(source: Forwarding, t: int, x: int) -> Forwarding:
     if isinstance(source, Offset):
-        source, t, x = source.source, t + source.t, x + source.x
+        return _offset(source.source, t + source.t, x + source.x)
     require(abs(t) < MAX_T and abs(x) < MAX_X, f"offsets stay below {MAX_T} in t and {MAX_X} in x")
     return Offset(source, t, x) if t or x else source
 

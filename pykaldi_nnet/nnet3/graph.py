@@ -1,7 +1,7 @@
 """Questions about the graph of nodes: what no output needs, and what depends on itself."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -33,14 +33,21 @@ def orphan_components(nnet: Nnet) -> list[int]:
     return [index for index in range(len(nnet.components)) if index not in used]
 
 
-def orphan_nodes(nnet: Nnet) -> list[int]:
-    """The nodes that no output depends on."""
-    pending = [index for index, node in enumerate(nnet.nodes) if isinstance(node, OutputNode)]
-    needed = set(pending)
+def upstream(nnet: Nnet, nodes: Iterable[int]) -> set[int]:
+    """These nodes, and all that they depend on."""
+    needed = set(pending := list(nodes))
     while pending:
         new = set(nnet.node_inputs(pending.pop())) - needed
         needed |= new
         pending += new
+    return needed
+
+
+def orphan_nodes(nnet: Nnet) -> list[int]:
+    """The nodes that no output depends on."""
+    needed = upstream(
+        nnet, (n for n, node in enumerate(nnet.nodes) if isinstance(node, OutputNode))
+    )
     return [index for index in range(len(nnet.nodes)) if index not in needed]
 
 

@@ -90,13 +90,15 @@ def test_copying_and_merging_give_kaldis_bytes(kaldi, ours):
         "nnet3-copy-egs ark:text ark:X",
         "nnet3-copy-egs scp:scp ark:/dev/null ark:X ark:/dev/null",
         "nnet3-copy-egs --frame=2 --keep-proportion=2 ark:egs ark:X",
-        "nnet3-copy-egs --frame=1 --left-context=1 --right-context=9 --frame-shift=-1 ark:egs ark:X",
+        "nnet3-copy-egs --frame=1 --left-context=1 --right-context=9 ark:egs ark:X",
+        "nnet3-copy-egs --frame-shift=-1 ark:egs ark:X",
         "nnet3-copy-egs --right-context=0 ark:text ark:X",
         "nnet3-copy-egs --weights=ark:weights --outputs=ark:names ark:egs ark:X",
         "nnet3-copy-egs --weights=ark:weights ark:degs ark:X",
         "nnet3-merge-egs --minibatch-size=5 ark:egs ark:X",
         "nnet3-merge-egs --minibatch-size=4=2/10=1:2,7 --compress 'ark:cat egs text|' ark:X",
-        "nnet3-merge-egs --minibatch-size=3 ark:degs ark:- | nnet3-merge-egs --minibatch-size=2 ark:- ark,t:X",
+        "nnet3-merge-egs --minibatch-size=3 ark:degs ark:- |"
+        "nnet3-merge-egs --minibatch-size=2 ark:- ark,t:X",
         "nnet3-subset-egs --n=100 --randomize-order=false ark:egs ark:X",
     ]
     assert_same_output(kaldi, ours, commands)

@@ -76,6 +76,10 @@ def same_files(first, second):
     return Path(first).read_bytes() == Path(second).read_bytes()
 
 
+def graph(name):
+    return Path(name).read_bytes().split(b"<NumComponents>")[0]
+
+
 def compare(kaldi, ours, commands, **tolerances):
     """Each command writes a model to standard output; the two sides' text forms must agree."""
     script = "\n".join(command.replace(" ", " --binary=false ", 1) + " -" for command in commands)
@@ -105,8 +109,7 @@ def test_initialised_networks_have_kaldis_graph_and_follow_the_seed(kaldi, ours)
     script = "nnet3-init config X.0; nnet3-init X.0 more.config X.1"
     kaldi(script.replace("X", "k"))
     assert "the component mask" in ours(script.replace("X", "o")).err
-    graphs = [Path(name).read_bytes().split(b"<NumComponents>")[0] for name in ("o.1", "k.1")]
-    assert graphs[0] == graphs[1]
+    assert graph("o.1") == graph("k.1")
     assert Nnet.read("o.1").component_names == Nnet.read("k.1").component_names
     ours("nnet3-init --srand=0 config same; nnet3-init --srand=-3 config other")
     assert same_files("o.0", "same") and not same_files("o.0", "other")
@@ -213,6 +216,6 @@ def test_recipe_networks(live_kaldi, ours, config):
     wanted = live_kaldi(script.replace("X", "k")).out
     assert_same_text(ours(script.replace("X", "o")).out, wanted, rel=1.1e-2, abs=1e-3)
     assert same_files("o.raw", "k.raw") and same_files("o.txt", "k.txt")
-    ours(f"nnet3-init {config} new.raw")
-    graphs = [Path(name).read_bytes().split(b"<NumComponents>")[0] for name in ("new.raw", "a.raw")]
-    assert graphs[0] == graphs[1]
+    live_kaldi("nnet3-copy --prepare-for-test a.raw k.test")
+    ours(f"nnet3-init {config} new.raw; nnet3-copy --prepare-for-test a.raw o.test")
+    assert graph("new.raw") == graph("a.raw") and graph("o.test") == graph("k.test")

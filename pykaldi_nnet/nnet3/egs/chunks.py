@@ -66,8 +66,8 @@ class Splitter:
 
     def __init__(self, options: ChunkOptions, rng: random.Random) -> None:
         self.options, self.rng = options, rng
-        contexts = (options.left_context, options.left_context_initial)
-        contexts += (options.right_context, options.right_context_final)
+        contexts = [options.left_context, options.left_context_initial]
+        contexts += [options.right_context, options.right_context_final]
         require(max(contexts) <= MAX_FRAMES, f"a context can have at most {MAX_FRAMES} frames")
         self.sizes = [] if options.num_frames == "-1" else _permitted_sizes(options)
         self._longest_rest = 2 * max(self.sizes, default=0) + sum(self.sizes[:1])

@@ -13,7 +13,7 @@ from pykaldi_nnet.io.stacks import Rows, pack_stack, unpack_stack
 from pykaldi_nnet.io.stream import decode, encode, parse_int
 from pykaldi_nnet.logs import log
 from pykaldi_nnet.nnet3.egs.records import Part, Record, Structure
-from pykaldi_nnet.nnet3.indexes import N
+from pykaldi_nnet.nnet3.indexes import MAX_N, N
 
 
 def _size_range(text: str) -> range:
@@ -56,8 +56,7 @@ def decoded(records: Sequence[Record], place: int) -> Rows:
         return unpack_stack([record.matrices[place] for record in records], part.rows, part.dim)
     except NnetError:  # again, slowly, to name the example
         for record in records:
-            with located(f"example {decode(record.key)}"):
-                record.example()
+            record.example()
         raise
 
 
@@ -68,6 +67,7 @@ def _merged_parts(structure: Structure, count: int) -> dict[int, Part]:
     require(len(set(names)) == len(names), f"cannot merge: a name occurs twice in {names}")
     singles = [part.indexes() for part in structure]
     sequences = 1 + max(int(indexes[:, N].max()) for indexes in singles)
+    require(0 < sequences * count <= MAX_N, f"a minibatch holds from 1 to {MAX_N} sequences")
     merged = {}
     for place in sorted(range(len(names)), key=lambda place: encode(names[place])):
         indexes = np.tile(singles[place], (count, 1, 1))

@@ -14,6 +14,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from pykaldi_nnet.errors import located
 from pykaldi_nnet.io.codec import INT, Codec
 from pykaldi_nnet.io.compressed import CompressedMatrix
 from pykaldi_nnet.io.sparse import (
@@ -70,7 +71,8 @@ class Record(NamedTuple):
 
     def example(self) -> NnetExample:
         parts = zip(self.structure, self.matrices, strict=True)
-        return NnetExample(tuple(NnetIo(p.name, p.indexes(), unpack(data)) for p, data in parts))
+        with located(f"example {decode(self.key)}"):
+            return NnetExample(tuple(NnetIo(p.name, p.indexes(), unpack(m)) for p, m in parts))
 
 
 def make_records(

@@ -88,7 +88,8 @@ def _read_text(reader: Reader) -> Topology:
             phone = reader.int32()
             require(phone not in entry_of, f"phone {phone} is listed twice in the topology")
             entry_of[phone] = len(entries)
-        entries.append(states := [])
+        states: list[State] = []
+        entries.append(states)
         while not reader.accept("</TopologyEntry>"):
             states.append(_read_text_state(reader, len(states)))
     return Topology(entries, entry_of)

@@ -10,6 +10,7 @@ from pykaldi_nnet.errors import require
 from pykaldi_nnet.io.arrays import VECTOR, parse_ints
 from pykaldi_nnet.io.codec import Codec
 from pykaldi_nnet.io.entries import CELL, cell_bytes, cell_values
+from pykaldi_nnet.io.fields import MAX_DIM
 from pykaldi_nnet.io.signatures import mistaken
 from pykaldi_nnet.io.stream import Reader, Writer
 from pykaldi_nnet.nnet3.hmm.topology import TOPOLOGY, Topology
@@ -28,7 +29,7 @@ def list_transitions(topology: Topology, tuples: NDArray[np.int32]) -> Transitio
     for row, (phone, number, forward, self_loop) in enumerate(tuples.tolist()):
         states = topology.states(phone) if phone in topology.entry_of else []
         require(
-            0 <= number < len(states) and min(forward, self_loop) >= 0,
+            0 <= number < len(states) and 0 <= forward < MAX_DIM and 0 <= self_loop < MAX_DIM,
             f"the transition model has a damaged entry for state {number} of phone {phone}",
         )
         for end, probability in states[number].transitions:
