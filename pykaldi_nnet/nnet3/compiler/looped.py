@@ -13,9 +13,10 @@ import numpy as np
 
 from pykaldi_nnet.errors import NnetError
 from pykaldi_nnet.nnet3.compiler import compile_requests
-from pykaldi_nnet.nnet3.compiler.chunks import Chunks, first_steady_chunk, streaming_network
+from pykaldi_nnet.nnet3.compiler.chunks import Chunks
 from pykaldi_nnet.nnet3.compiler.commands import consolidate_io
 from pykaldi_nnet.nnet3.compiler.limits import MAX_SEGMENTS
+from pykaldi_nnet.nnet3.compiler.streaming import first_steady_chunk, streaming_network
 from pykaldi_nnet.nnet3.computation import Command, Computation, Op
 from pykaldi_nnet.nnet3.indexes import NO_TIME, T
 from pykaldi_nnet.nnet3.network import Nnet

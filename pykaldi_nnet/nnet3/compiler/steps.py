@@ -16,12 +16,7 @@ from pykaldi_nnet.nnet3.compiler.limits import MAX_ROWS, MAX_STEPS, too_large
 from pykaldi_nnet.nnet3.compiler.reads import Locations, Read, Stack, reads_by_step
 from pykaldi_nnet.nnet3.component import Property
 from pykaldi_nnet.nnet3.indexes import NO_TIME, Indexes, Keys, T, pack, unpack
-from pykaldi_nnet.nnet3.network import (
-    ComponentInput,
-    ComponentNode,
-    DescriptorNode,
-    Nnet,
-)
+from pykaldi_nnet.nnet3.network import ComponentInput, ComponentNode, DescriptorNode, Nnet
 from pykaldi_nnet.nnet3.request import ComputationRequest, IoSpecification
 
 
