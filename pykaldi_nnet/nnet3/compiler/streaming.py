@@ -14,36 +14,20 @@ from pykaldi_nnet.nnet3.compiler.epochs import Reached, RowSets
 from pykaldi_nnet.nnet3.compiler.explain import config_name
 from pykaldi_nnet.nnet3.compiler.graph import needed_rows
 from pykaldi_nnet.nnet3.compiler.limits import MAX_CONTEXT_WINDOW, MAX_SEGMENTS
+from pykaldi_nnet.nnet3.graph import upstream
 from pykaldi_nnet.nnet3.indexes import Keys, pack
 from pykaldi_nnet.nnet3.network import ComponentNode, DescriptorNode, Nnet
 from pykaldi_nnet.nnet3.request import IoSpecification
-
-
-def _upstream(nnet: Nnet, nodes: list[int]) -> set[int]:
-    found, pending = set(nodes), list(nodes)
-    while pending:
-        pending += (new := set(nnet.node_inputs(pending.pop())) - found)
-        found |= new
-    return found
 
 
 def _streamed(nnet: Nnet, term: d.Term, period: int) -> d.Term:
     """With each ReplaceIndex(ivector, t, 0) turned into Round(ivector, period)."""
     if isinstance(term, d.ReplaceIndex) and term.variable == "t":
         read = [source.node for source in d.sources(term)]
-        if term.value or nnet.node_index("input") in _upstream(nnet, read):
+        if term.value or nnet.node_index("input") in upstream(nnet, read):
             raise NnetError(f"it reads the fixed frame {term.value} of {nnet.nodes[read[0]].name}")
         return d.Round(term.source, period)
-    inner = [_streamed(nnet, child, period) for child in d.children(term)]
-    match term:
-        case d.Source() | d.Const():
-            return term
-        case d.Switch():
-            return replace(term, choices=tuple(inner))  # type: ignore[arg-type]
-        case d.Sum() | d.Failover():
-            return type(term)(*inner)
-        case _:
-            return replace(term, source=inner[0])  # type: ignore[arg-type]
+    return d.with_children(term, [_streamed(nnet, child, period) for child in d.children(term)])
 
 
 def _refusal(nnet: Nnet, node: int, reason: object) -> NnetError:
@@ -53,7 +37,7 @@ def _refusal(nnet: Nnet, node: int, reason: object) -> NnetError:
 def streaming_network(nnet: Nnet, chunks: Chunks) -> Nnet:
     """The same components, wired to take a new i-vector in each chunk."""
     nodes = list(nnet.nodes)
-    for number in sorted(_upstream(nnet, [nnet.node_index("output")])):
+    for number in sorted(upstream(nnet, [nnet.node_index("output")])):
         if isinstance(node := nodes[number], DescriptorNode):
             try:
                 parts = [_streamed(nnet, part, chunks.frames) for part in node.descriptor.parts]
