@@ -13,7 +13,7 @@ from pykaldi_nnet.io.arrays import DOUBLE_MATRIX
 from pykaldi_nnet.io.files import write_object
 from pykaldi_nnet.matrix.device import seeded, to_host
 from pykaldi_nnet.nnet1.component import REGISTRY, Reach
-from pykaldi_nnet.nnet1.components.nested import MAX_NESTING
+from pykaldi_nnet.nnet1.components.nesting import MAX_NESTING
 from pykaldi_nnet.nnet1.correlation import Direct, Geometry, Spectral, fastest
 from pykaldi_nnet.nnet1.diagnostics import minibatch_reports
 from pykaldi_nnet.nnet1.inference import forward_many

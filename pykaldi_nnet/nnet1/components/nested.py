@@ -1,17 +1,13 @@
 """Components made of whole networks. Their memo is a list of traces for each network."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
-from itertools import takewhile
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pykaldi_nnet.errors import located, require
-from pykaldi_nnet.io.codec import FLOAT, TOKEN, Codec
+from pykaldi_nnet.errors import require
+from pykaldi_nnet.io.codec import FLOAT
 from pykaldi_nnet.io.fields import MAX_ARRAY_SIZE, field
-from pykaldi_nnet.io.stream import Reader, Writer
 from pykaldi_nnet.matrix.device import Array, namespace, to_host, zeros
 from pykaldi_nnet.matrix.reductions import column_sum, row_dot
 from pykaldi_nnet.nnet1 import network  # which imports this package: use it only in functions
@@ -19,6 +15,14 @@ from pykaldi_nnet.nnet1.component import Component, Reach, Trace
 from pykaldi_nnet.nnet1.components.activations import require_probabilities
 from pykaldi_nnet.nnet1.components.affine import AffineTransform
 from pykaldi_nnet.nnet1.components.averaging import repeated_sum
+from pykaldi_nnet.nnet1.components.nesting import (
+    NETWORK,
+    NETWORK_BELOW,
+    file_list_setting,
+    file_setting,
+    load_nested,
+    numbered_networks,
+)
 from pykaldi_nnet.nnet1.declare import option, proto_only
 from pykaldi_nnet.nnet1.layout import column_blocks, laid_out
 from pykaldi_nnet.nnet1.sgd import Sgd
@@ -26,76 +30,8 @@ from pykaldi_nnet.nnet1.sgd import Sgd
 if TYPE_CHECKING:
     from pykaldi_nnet.nnet1.network import Nnet
 
-MAX_NESTING = 16
 MAX_BASES = 4096
 _LEAST_OCCUPANCY = 0.1
-
-_depth = ContextVar("depth", default=0)
-
-
-@contextmanager
-def _inside() -> Iterator[None]:
-    require(_depth.get() < MAX_NESTING, f"networks are nested more than {MAX_NESTING} deep")
-    outside = _depth.set(_depth.get() + 1)
-    try:
-        yield
-    finally:
-        _depth.reset(outside)
-
-
-def _load(model: str, prototype: str, rng: "np.random.Generator") -> "Nnet":
-    """The network in the file `model` if that is given, or else a new one from `prototype`."""
-    with _inside():
-        return network.Nnet.read(model) if model else network.Nnet.from_prototype(prototype, rng)
-
-
-def _read_network(reader: Reader) -> "Nnet":
-    with _inside():
-        return network.NNET.read(reader)
-
-
-_NETWORK = Codec(_read_network, lambda writer, nnet: network.NNET.write(writer, nnet))
-_NETWORK_BELOW = laid_out(_NETWORK, before="\n")
-
-
-def _numbered_networks(token: str, end: str = "") -> "Codec[list[Nnet]]":
-    """A count, then `token`, a number and a network for each."""
-
-    def read(reader: Reader) -> "list[Nnet]":
-        networks = []
-        for number in range(1, reader.count() + 1):
-            with located(f"network {number}"):
-                reader.expect(token)
-                reader.int32()
-                networks.append(_NETWORK_BELOW.read(reader))
-        if end:
-            reader.expect(end)
-        return networks
-
-    def write(writer: Writer, networks: "list[Nnet]") -> None:
-        writer.int32(len(networks))
-        writer.text("\n")
-        for number, nnet in enumerate(networks, 1):
-            writer.token(token)
-            writer.int32(number)
-            _NETWORK_BELOW.write(writer, nnet)
-        if end:
-            writer.token(end)
-
-    return Codec(read, write)
-
-
-def _filename(key: str) -> Any:
-    return proto_only(key, default="", codec=TOKEN)
-
-
-def _filenames(key: str) -> Any:
-    """A setting that lists files up to a closing tag or the end of the line."""
-
-    def read(reader: Reader) -> Any:
-        return tuple(takewhile(lambda word: not word.startswith("</"), iter(reader.word, "")))
-
-    return proto_only(key, default=(), codec=Codec(read, TOKEN.write))
 
 
 def _sections(title: str, texts: Iterable[str]) -> str:
@@ -150,18 +86,18 @@ def _side_by_side(parts: Sequence[Any]) -> Array:
 
 
 def _first_branches(owner: "ParallelComponent", _: Any, rng: "np.random.Generator") -> Any:
-    models = [_load(name, "", rng) for name in owner.models + owner.more_models]
-    return models + [_load("", name, rng) for name in owner.prototypes]
+    models = [load_nested(name, "", rng) for name in owner.models + owner.more_models]
+    return models + [load_nested("", name, rng) for name in owner.prototypes]
 
 
 class ParallelComponent(_Nesting):
     """Each network takes its block of the input's columns, and gives a block of the output's."""
 
-    models: tuple[str, ...] = _filenames("<NestedNnetFilename>")
-    more_models: tuple[str, ...] = _filenames("<NestedNnet>")
-    prototypes: tuple[str, ...] = _filenames("<NestedNnetProto>")
+    models: tuple[str, ...] = file_list_setting("<NestedNnetFilename>")
+    more_models: tuple[str, ...] = file_list_setting("<NestedNnet>")
+    prototypes: tuple[str, ...] = file_list_setting("<NestedNnetProto>")
     branches: "list[Nnet]" = field(
-        _numbered_networks("<NestedNnet>", end="</ParallelComponent>"),
+        numbered_networks("<NestedNnet>", end="</ParallelComponent>"),
         "<NestedNnetCount>",
         init=_first_branches,
     )
@@ -210,7 +146,7 @@ def _first_summariser(
         bool(owner.model) != bool(owner.prototype),
         "give one of <NestedNnetFilename> and <NestedNnetProto>",
     )
-    return _load(owner.model, owner.prototype, rng)
+    return load_nested(owner.model, owner.prototype, rng)
 
 
 class SentenceAveragingComponent(_Nesting):
@@ -222,10 +158,10 @@ class SentenceAveragingComponent(_Nesting):
 
     reach = Reach.MATRIX
 
-    model: str = _filename("<NestedNnetFilename>")
-    prototype: str = _filename("<NestedNnetProto>")
+    model: str = file_setting("<NestedNnetFilename>")
+    prototype: str = file_setting("<NestedNnetProto>")
     learn_rate_factor: float = proto_only("<LearnRateFactor>", default=100.0)
-    summariser: "Nnet" = field(_NETWORK, init=_first_summariser)
+    summariser: "Nnet" = field(NETWORK, init=_first_summariser)
 
     def networks(self) -> "Sequence[Nnet]":
         return [self.summariser]
@@ -257,16 +193,16 @@ def _first_selector(owner: "MultiBasisComponent", _: Any, rng: "np.random.Genera
         bool(owner.selector_model) != bool(owner.selector_prototype),
         "give one of <SelectorFilename> and <SelectorProto>",
     )
-    return _load(owner.selector_model, owner.selector_prototype, rng)
+    return load_nested(owner.selector_model, owner.selector_prototype, rng)
 
 
 def _first_bases(owner: "MultiBasisComponent", _: Any, rng: "np.random.Generator") -> Any:
     count, dim = owner.selector.output_dim, owner.output_dim
     require(count <= MAX_BASES, f"the selector has {count} outputs; the limit is {MAX_BASES}")
     if owner.basis_prototype:
-        return [_load("", owner.basis_prototype, rng) for _ in range(count)]
+        return [load_nested("", owner.basis_prototype, rng) for _ in range(count)]
     if models := [owner.basis_model] * count if owner.basis_model else owner.basis_models:
-        return [_load(name, "", rng) for name in models]
+        return [load_nested(name, "", rng) for name in models]
     require(
         dim > 0 and count * dim * dim <= MAX_ARRAY_SIZE,
         f"cannot make {count} identity bases of size {dim}",
@@ -287,14 +223,14 @@ class MultiBasisComponent(_Nesting):
 
     reach = Reach.MATRIX
 
-    selector_model: str = _filename("<SelectorFilename>")
-    selector_prototype: str = _filename("<SelectorProto>")
-    basis_model: str = _filename("<BasisFilename>")
-    basis_models: tuple[str, ...] = _filenames("<BasisFilenameVector>")
-    basis_prototype: str = _filename("<BasisProto>")
+    selector_model: str = file_setting("<SelectorFilename>")
+    selector_prototype: str = file_setting("<SelectorProto>")
+    basis_model: str = file_setting("<BasisFilename>")
+    basis_models: tuple[str, ...] = file_list_setting("<BasisFilenameVector>")
+    basis_prototype: str = file_setting("<BasisProto>")
     selector_coef: float = option("<SelectorLearnRateCoef>", 1.0, _SPACED_FLOAT, newline=True)
-    selector: "Nnet" = field(_NETWORK_BELOW, "<Selector>", init=_first_selector, newline=True)
-    bases: "list[Nnet]" = field(_numbered_networks("<Basis>"), "<NumBasis>", init=_first_bases)
+    selector: "Nnet" = field(NETWORK_BELOW, "<Selector>", init=_first_selector, newline=True)
+    bases: "list[Nnet]" = field(numbered_networks("<Basis>"), "<NumBasis>", init=_first_bases)
 
     def networks(self) -> "Sequence[Nnet]":
         return [self.selector, *self.bases]
