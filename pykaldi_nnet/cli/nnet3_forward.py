@@ -61,7 +61,7 @@ def compute_frames(
     else:
         nnet, priors = read_nnet(model_in), None
     utterances = Utterances(rspecifier, nnet, ivectors)
-    nnet = prepare_for_test(nnet).to(device)
+    nnet = prepare_for_test(nnet)
     computer = FrameComputer(nnet, device, chunking, running, batching, priors, output.apply_exp)
     results = computer.outputs(utterances, online=bool(ivectors.online_ivectors))
     return write_results(wspecifier, STREAMED_MATRIX, results, utterances)

@@ -45,6 +45,8 @@ def prepare(kaldi, name):
 @pytest.mark.parametrize("name", zoo_rows())
 def test_outputs_match_kaldi(live_kaldi, ours, name):
     flags = prepare(live_kaldi, name)
+    if "xvector" in name:  # its left context of 0 leaves a short chunk nothing to pool
+        flags += " --extra-left-context=8"
     for tool in "nnet3-compute", "nnet3-compute-batch --minibatch-size=8":
         live_kaldi(f"{tool} {flags} net.raw ark:feats ark:wanted")
         ours(f"{tool} {flags} net.raw ark:feats ark:got")

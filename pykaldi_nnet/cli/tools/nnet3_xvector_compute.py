@@ -35,7 +35,7 @@ def nnet3_xvector_compute(
     device = select_device(use_gpu, tf32=cuda.cuda_use_tf32_compute)
     nnet = read_nnet(raw_nnet_in)
     utterances = Utterances(features_rspecifier, nnet)
-    computer = XvectorComputer(prepare_for_test(nnet).to(device), device, running, cache)
+    computer = XvectorComputer(prepare_for_test(nnet), device, running, cache)
     if cached_compiler_in:
         computer.compiler.read(cached_compiler_in)
     vectors = computer.vectors(utterances, options)

@@ -10,6 +10,7 @@ from pykaldi_nnet.errors import require
 from pykaldi_nnet.io.streamed import StreamedMatrix
 from pykaldi_nnet.matrix.device import CPU, Array, Device, all_finite, namespace, to_host
 from pykaldi_nnet.nnet3.inference.chunking import Chunker
+from pykaldi_nnet.nnet3.inference.freezing import freeze
 from pykaldi_nnet.nnet3.inference.options import BatchOptions, ChunkOptions, RunOptions
 from pykaldi_nnet.nnet3.inference.runner import Runner
 from pykaldi_nnet.nnet3.inference.utterances import Utterance
@@ -29,7 +30,7 @@ def checked(utterance: Utterance, output: Array) -> Array:
 
 @dataclass
 class FrameComputer:
-    """`nnet` is prepared for test, on `device`. `batching` picks nnet3-compute-batch's chunks."""
+    """`nnet` is prepared for test, on the CPU. `batching` picks nnet3-compute-batch's chunks."""
 
     nnet: Nnet
     device: Device = CPU
@@ -59,7 +60,7 @@ class FrameComputer:
         self, utterances: Iterable[Utterance], online: bool = False
     ) -> Iterator[tuple[str, StreamedMatrix]]:
         """In order. Use up each matrix before asking for the next."""
-        runner = Runner(self.nnet, self.device, self.running)
+        runner = Runner(freeze(self.nnet, self.device), self.device, self.running)
         if self.batching:
             runner.shrink = self.batching.partial_minibatch_factor
         chunker = Chunker(self.nnet, self.chunking, self.batching)

@@ -17,13 +17,14 @@ from pykaldi_nnet.nnet3.inference.utterances import Utterance
 from pykaldi_nnet.nnet3.network import Nnet
 from pykaldi_nnet.nnet3.passes.options import CacheOptions
 from pykaldi_nnet.nnet3.request import ComputationRequest, IoSpecification
-from pykaldi_nnet.threads import parallel_map
+from pykaldi_nnet.threads import blas_threads, parallel_map
 
 U = TypeVar("U", bound=Utterance)
 
-_CPU_FRAMES, _GPU_FRAMES = 1536, 16384  # in a batch: large products that still suit the cache
-_RECURRENT_FACTOR = 4  # a time loop needs many sequences before its products are efficient
-_MAX_WAITING = 1 << 24  # output values that may be held back for a batch to fill
+_CPU_FRAMES, _GPU_FRAMES = 3072, 16384  # in a batch: large products that still suit the cache
+_RECURRENT_FACTOR = 2  # a time loop needs many sequences before its products are efficient
+_MAX_WAITING = 1 << 25  # values that may be held back while a batch fills
+_SMALLEST_SHARE = 2  # a batch is split between cores if it is more than half full
 
 
 class Shape(NamedTuple):
@@ -72,30 +73,49 @@ class Runner:
         options: RunOptions,
         cache: CacheOptions | None = None,
         input_name: str = "input",
+        parallel: bool = True,
     ) -> None:
         self.compiler = CachingCompiler(nnet, options.optimization, cache or CacheOptions())
         self._executor = Executor(nnet, device, debug=options.debug)
         self._input_name, self.shrink = input_name, 0.7
         self._output_dim = nnet.output_dim() or 0
+        self._cores = blas_threads() if parallel and not (device.is_gpu or options.debug) else 1
         self.batch_frames = _GPU_FRAMES if device.is_gpu else _CPU_FRAMES
         self.batch_frames *= _RECURRENT_FACTOR if is_recurrent(nnet) else 1
 
     def _full_size(self, task: Task[U]) -> int:
         return max(min(self.batch_frames // task.shape.frames, task.most), 1)
 
-    def _batches(self, tasks: Iterable[Task[U]]) -> Iterator[Batch]:
-        waiting: dict[Shape, tuple[int, Batch]] = {}  # oldest first, with the `values` of then
-        values = 0
+    def _rounds(self, tasks: Iterable[Task[U]]) -> Iterator[Batch]:
+        """Tasks of one shape: a full batch for each core, or fewer if they would wait too long."""
+        waiting: dict[Shape, tuple[int, Batch]] = {}  # oldest first, with what was `held` then
+        held = 0
+
+        def release(shape: Shape) -> Batch:
+            nonlocal held
+            _, group = waiting.pop(shape)
+            held += len(group) * shape.outputs * self._output_dim
+            return group
+
         for serial, task in enumerate(tasks):
-            _, batch = waiting.setdefault(task.shape, (values, {}))
-            batch[serial] = task
-            values += task.shape.outputs * self._output_dim + task.features.size
-            if len(batch) >= self._full_size(task):
-                yield waiting.pop(task.shape)[1]
-            while waiting and values - waiting[oldest := next(iter(waiting))][0] > _MAX_WAITING:
-                yield waiting.pop(oldest)[1]
-        for _, batch in waiting.values():
-            yield batch
+            _, group = waiting.setdefault(task.shape, (held, {}))
+            group[serial] = task
+            held += task.features.size
+            if len(group) >= self._cores * self._full_size(task):
+                yield release(task.shape)
+            while waiting and held - waiting[oldest := next(iter(waiting))][0] > _MAX_WAITING:
+                yield release(oldest)
+        for _, group in waiting.values():
+            yield group
+
+    def _batches(self, tasks: Iterable[Task[U]]) -> Iterator[Batch]:
+        """Each round in equal shares, so that the cores finish together."""
+        for group in self._rounds(tasks):
+            items = list(group.items())
+            least = -(-self._full_size(items[0][1]) // _SMALLEST_SHARE)
+            shares = min(-(-len(items) // least), self._cores)
+            size = -(-len(items) // shares)
+            yield from (dict(items[start : start + size]) for start in range(0, len(items), size))
 
     def _compiled(self, batch: Batch) -> tuple[Batch, int, Computation]:
         task = next(iter(batch.values()))
@@ -125,7 +145,7 @@ class Runner:
         return output.reshape(-1, size, output.shape[1])
 
     def map(
-        self, finish: Callable[[U, Array], Array], tasks: Iterable[Task[U]], parallel: bool = True
+        self, finish: Callable[[U, Array], Array], tasks: Iterable[Task[U]]
     ) -> Iterator[tuple[U, Array]]:
         """`finish` of each piece, in order. It must not keep the rows that it is given."""
 
@@ -137,8 +157,7 @@ class Runner:
                 for n, (serial, task) in enumerate(batch.items())
             }
 
-        serial = self._executor.device.is_gpu or self._executor.debug or not parallel
-        mapper: Any = map if serial else parallel_map
+        mapper: Any = parallel_map if self._cores > 1 else map
         ready: dict[int, Results] = {}
         turn = 0
         for results in mapper(run, map(self._compiled, self._batches(tasks))):

@@ -22,11 +22,12 @@ from pykaldi_nnet.nnet3.components.statistics import (
 from pykaldi_nnet.nnet3.descriptors import Descriptor, Source
 from pykaldi_nnet.nnet3.inference.chunking import Span, windows
 from pykaldi_nnet.nnet3.inference.frames import checked
+from pykaldi_nnet.nnet3.inference.freezing import cut_off, freeze
 from pykaldi_nnet.nnet3.inference.options import RunOptions, XvectorOptions
 from pykaldi_nnet.nnet3.inference.reach import UNUSED, Reach, reach
 from pykaldi_nnet.nnet3.inference.runner import Piece, Runner, Shape, Task
 from pykaldi_nnet.nnet3.inference.utterances import Utterance, Utterances
-from pykaldi_nnet.nnet3.network import ComponentNode, DescriptorNode, InputNode, Nnet, OutputNode
+from pykaldi_nnet.nnet3.network import ComponentNode, DescriptorNode, Nnet, OutputNode
 from pykaldi_nnet.nnet3.passes.options import CacheOptions
 
 _TAIL_BATCH = 16
@@ -76,7 +77,7 @@ def _only_node(nnet: Nnet, kind: type) -> int | None:
     return found[0] if len(found) == 1 else None
 
 
-def _halves(nnet: Nnet) -> _Halves | None:
+def _halves(nnet: Nnet, device: Device) -> _Halves | None:
     """None unless the output sees the input only through one pooling of frame-level statistics."""
     sums = _only_node(nnet, StatisticsExtractionComponent)
     pool = _only_node(nnet, StatisticsPoolingComponent)
@@ -89,8 +90,8 @@ def _halves(nnet: Nnet) -> _Halves | None:
     assert isinstance(summed, DescriptorNode) and isinstance(pooled, DescriptorNode)
 
     def fed_at(index: int) -> Nnet:
-        fed = {i: InputNode(nnet.nodes[i].name, nnet.node_dim(i)) for i in (index - 1, index)}
-        return replace(nnet, nodes=[fed.get(i, node) for i, node in enumerate(nnet.nodes)])
+        cut_off(fed := replace(nnet, nodes=list(nnet.nodes)), index, nnet.node_dim(index))
+        return fed
 
     above, front = fed_at(pool), replace(nnet, nodes=list(nnet.nodes))
     front.nodes[nnet.node_index("output")] = OutputNode("output", summed.descriptor)
@@ -102,17 +103,20 @@ def _halves(nnet: Nnet) -> _Halves | None:
         or reach(front) != (context := simple_context(front))
     ):
         return None
-    return _Halves(front, context, extraction, pooling, fed_at(sums), nnet.nodes[sums].name)
+    front, tail = freeze(front, device), freeze(fed_at(sums), device)
+    return _Halves(front, context, extraction, pooling, tail, nnet.nodes[sums].name)
 
 
 class XvectorComputer:
-    """`nnet` is prepared for test, and on `device`. `compiler` serves the whole network."""
+    """`nnet` is prepared for test, on the CPU. `compiler` serves the whole network."""
 
     def __init__(
         self, nnet: Nnet, device: Device, running: RunOptions, cache: CacheOptions
     ) -> None:
         self._settings = device, running, cache
-        self._halves, self._whole = _halves(nnet), Runner(nnet, *self._settings)
+        self._halves = _halves(nnet, device)
+        # Not frozen, so that its computations are valid for Kaldi's copy of the network too.
+        self._whole = Runner(nnet.to(device), *self._settings)
         self.compiler = self._whole.compiler
 
     def vectors(
@@ -120,8 +124,10 @@ class XvectorComputer:
     ) -> Iterator[tuple[str, Array]]:
         segments = _segments(utterances, options)
         if self._halves:
-            tail = Runner(self._halves.tail, *self._settings, self._halves.statistics)
-            rows = tail.map(_output_row, self._totals(segments, self._halves), parallel=False)
+            tail = Runner(
+                self._halves.tail, *self._settings, self._halves.statistics, parallel=False
+            )
+            rows = tail.map(_output_row, self._totals(segments, self._halves))
         else:
             rows = self._whole.map(_output_row, (_task(s, s.features) for s in segments))
         for utterance, group in groupby(rows, lambda row: row[0].whole):

@@ -1,0 +1,101 @@
+"""A faster equivalent of a network, for running forward only.
+
+Each matrix product absorbs the ReLU and batch normalisation that follow it. A positive scale
+passes through a maximum, s max(z, 0) + o = max(s z + o, o), so the three become one product with
+other weights, a bias and a floor.
+"""
+
+import copy
+from collections import defaultdict
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from pykaldi_nnet.matrix.device import Array, Device
+from pykaldi_nnet.nnet3.component import Component
+from pykaldi_nnet.nnet3.components.affine import (
+    AffineComponent,
+    FixedAffineComponent,
+    LinearComponent,
+)
+from pykaldi_nnet.nnet3.components.nonlinear import RectifiedLinearComponent
+from pykaldi_nnet.nnet3.components.normalize import BatchNormComponent
+from pykaldi_nnet.nnet3.components.tdnn import TdnnComponent
+from pykaldi_nnet.nnet3.descriptors import Descriptor, Source
+from pykaldi_nnet.nnet3.graph import orphan_nodes
+from pykaldi_nnet.nnet3.inference.layers import make_layer
+from pykaldi_nnet.nnet3.network import ComponentInput, ComponentNode, InputNode, Nnet
+
+Product = AffineComponent | FixedAffineComponent | LinearComponent | TdnnComponent
+
+
+def _folded(product: Product, followers: list[Component]) -> tuple[Array, Array, Array | None]:
+    weights, zeros = product.linear_params, np.zeros_like(product.linear_params[:, 0])
+    bias = getattr(product, "bias_params", zeros)
+    bias, floor = bias if len(bias) else zeros, None
+    for follower in followers:
+        if isinstance(follower, BatchNormComponent):
+            scale, offset = (np.resize(v, len(weights)) for v in follower.test_transform(weights))
+            weights, bias = weights * scale[:, None], bias * scale + offset
+            floor = None if floor is None else floor * scale + offset
+        else:
+            floor = zeros if floor is None else np.maximum(floor, 0)
+    return weights, bias, floor
+
+
+def _folds(component: Any) -> bool:
+    if isinstance(component, BatchNormComponent):
+        return component.test_mode
+    return isinstance(component, RectifiedLinearComponent)
+
+
+def _chain(nnet: Nnet, index: int, readers: dict[int, list[int]]) -> list[int]:
+    """The node, and the nodes after it that it can absorb because nothing else reads between."""
+    chain = [index]
+    while isinstance(nnet.component_of(index), Product) and len(readers[chain[-1]]) == 1:
+        node = nnet.nodes[reader := readers[chain[-1]][0]]
+        plain = isinstance(node, ComponentInput) and node.descriptor == Descriptor(
+            (Source(chain[-1]),)
+        )
+        if not plain or not _folds(nnet.component_of(reader + 1)):
+            break
+        chain.append(reader + 1)
+    return chain
+
+
+def cut_off(nnet: Nnet, index: int, dim: int) -> None:
+    """Make an input of a component node, in place. All nodes keep their numbers."""
+    for each in index - 1, index:
+        nnet.nodes[each] = InputNode(nnet.nodes[each].name, dim)
+
+
+def freeze(nnet: Nnet, device: Device) -> Nnet:
+    """The result is on `device`. `nnet` is in test mode and on the CPU, and stays there."""
+    readers: dict[int, list[int]] = defaultdict(list)
+    orphans = set(orphan_nodes(nnet))
+    for index in set(range(len(nnet.nodes))) - orphans:
+        for source in nnet.node_inputs(index):
+            readers[source].append(index)
+    chains = [
+        _chain(nnet, i, readers)
+        for i, node in enumerate(nnet.nodes)
+        if isinstance(node, ComponentNode)
+    ]
+    skipped = {index for chain in chains for index in chain[1:]} | orphans
+    frozen = Nnet(list(nnet.nodes))
+    for index, *_ in chains:
+        cut_off(frozen, index, nnet.node_dim(index))
+    for chain in chains:
+        if (index := chain[0]) in skipped:
+            continue
+        component = copy.copy(nnet.component_of(index))
+        if isinstance(component, Product):
+            followers = [nnet.component_of(i) for i in chain[1:]]
+            component = make_layer(component, *_folded(component, followers), device)
+        last = chain[-1]
+        frozen.nodes[last - 1] = replace(nnet.nodes[index - 1], name=nnet.nodes[last - 1].name)
+        frozen.nodes[last] = ComponentNode(nnet.nodes[last].name, len(frozen.components))
+        frozen.components.append(component)
+        frozen.component_names.append("+".join(nnet.nodes[i].name for i in chain))
+    return frozen.to(device)
