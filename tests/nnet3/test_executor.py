@@ -11,11 +11,13 @@ from pykaldi_nnet.errors import NnetError
 from pykaldi_nnet.io.arrays import MATRIX
 from pykaldi_nnet.io.files import read_object, write_object
 from pykaldi_nnet.io.tables import TableWriter, read_table
+from pykaldi_nnet.matrix import blocks
 from pykaldi_nnet.matrix.device import CPU, to_host
 from pykaldi_nnet.nnet3 import operations
 from pykaldi_nnet.nnet3.compiler import compile_requests
 from pykaldi_nnet.nnet3.computation import Command, Compression, Computation, Matrix, Op, Submatrix
 from pykaldi_nnet.nnet3.computation_files import COMPUTATION
+from pykaldi_nnet.nnet3.execution import moves
 from pykaldi_nnet.nnet3.execution.executor import Executor
 from pykaldi_nnet.nnet3.execution.memory import Buffer, place
 from pykaldi_nnet.nnet3.indexes import make_indexes
@@ -126,6 +128,12 @@ def test_matrix_and_row_commands_do_what_they_say(device):
         outputs = executor.start(computation).run(random_inputs())
         for name, wanted in interpret(computation, random_inputs()).items():
             np.testing.assert_allclose(to_host(outputs[name]), wanted, atol=1e-4, err_msg=str(seed))
+
+
+def test_large_moves_go_in_blocks(monkeypatch):
+    monkeypatch.setattr(moves, "_LARGE", 1)
+    monkeypatch.setattr(blocks, "BLOCK_ELEMENTS", 9)
+    test_matrix_and_row_commands_do_what_they_say(CPU)
 
 
 def test_regular_rows_need_no_index_arrays():

@@ -10,19 +10,42 @@ import pytest
 
 from pykaldi_nnet.io.arrays import VECTOR
 from pykaldi_nnet.io.streamed import STREAMED_MATRIX, StreamedMatrix
-from pykaldi_nnet.nnet3.inference import frames, runner
+from pykaldi_nnet.matrix.device import CPU
+from pykaldi_nnet.nnet3 import operations
+from pykaldi_nnet.nnet3.cache import CachingCompiler
+from pykaldi_nnet.nnet3.execution.executor import Executor
+from pykaldi_nnet.nnet3.indexes import make_indexes
+from pykaldi_nnet.nnet3.inference import frames, layers, runner
 from pykaldi_nnet.nnet3.inference.frames import FrameComputer
+from pykaldi_nnet.nnet3.inference.freezing import freeze
 from pykaldi_nnet.nnet3.inference.options import ChunkOptions
 from pykaldi_nnet.nnet3.inference.reach import reach
 from pykaldi_nnet.nnet3.inference.utterances import Utterance
 from pykaldi_nnet.nnet3.network import Nnet
+from pykaldi_nnet.nnet3.request import ComputationRequest, IoSpecification
 from tests.support.data import assert_tables_close, load_table, randn, relative_error, save_table
-from tests.support.forward import CONFIGS, affine, make_network
+from tests.support.forward import CONFIGS, affine, layer, make_network
 
 LENGTHS = [1, 2, 12, 0, 61, 25, 24]
 ONLINE = "--online-ivectors=ark:online --online-ivector-period=5"
 EDGES = "--extra-left-context=5 --extra-left-context-initial=0"
 BOTH_EDGES = f"{EDGES} --extra-right-context=4 --extra-right-context-final=1"
+
+FACTORED = (
+    "input-node name=input dim=3\n"
+    + affine("in", 3, 1300, "input")
+    + layer("in.relu", "RectifiedLinear", "dim=1300", "in")
+    + layer("in.norm", "BatchNorm", "dim=1300 block-dim=100", "in.relu")
+    + layer(
+        "down", "Tdnn", "input-dim=1300 output-dim=96 time-offsets=-3,0 use-bias=false", "in.norm"
+    )
+    + layer("up", "Tdnn", "input-dim=96 output-dim=130 time-offsets=0,1", "down")
+    + layer("up.norm", "BatchNorm", "dim=130", "up")
+    + layer("up.relu", "RectifiedLinear", "dim=130", "up.norm")
+    + layer("out", "Tdnn", "input-dim=130 output-dim=7 time-offsets=-1,0,1", "up.relu")
+    + layer("out.relu", "RectifiedLinear", "dim=7", "out")
+    + "output-node name=output input=Sum(out, out.relu)"
+)
 
 
 def save_inputs(lengths=LENGTHS):
@@ -143,6 +166,32 @@ def test_batching_changes_nothing(monkeypatch, name):
     monkeypatch.setattr(frames, "_MAX_HELD", 100)
     for got, wanted in zip(outputs(utterances), alone, strict=True):
         assert relative_error(got, wanted) < 1e-5
+
+
+@pytest.mark.parametrize("tiled", [False, True])
+@pytest.mark.parametrize(("sequences", "length", "step"), [(1, 700, 1), (5, 47, 1), (2, 30, 3)])
+def test_freezing_changes_nothing(monkeypatch, device, tiled, sequences, length, step):
+    monkeypatch.setattr(layers, "has_small_kernels", lambda: tiled)
+    nnet = Nnet.from_config(FACTORED)
+    for seed, component in enumerate(nnet.components):
+        if component.type == "BatchNormComponent":
+            component.count, component.stats_sum = 1, randn(seed, component.block_dim)
+            component.stats_sumsq = component.stats_sum**2 + 1 + np.arange(component.block_dim) % 3
+    operations.set_batchnorm_test_mode(nnet, True)
+    times = {"input": np.arange(-5, length + 5), "output": np.arange(0, length, step)}
+    rows = (
+        [IoSpecification(name, make_indexes(np.arange(sequences), t[:, None]))]
+        for name, t in times.items()
+    )
+    request, x = ComputationRequest(*rows), randn(0, sequences * (length + 10), 3)
+
+    def output(nnet, device):
+        computer = Executor(nnet, device).start(CachingCompiler(nnet).compile(request))
+        return computer.run({"input": x})["output"]
+
+    frozen = freeze(nnet, device)
+    assert "in+in.relu+in.norm" in frozen.component_names and "out.relu" in frozen.component_names
+    assert relative_error(output(frozen, device), output(nnet, CPU)) < 1e-5
 
 
 def test_an_hour_is_never_held_whole():

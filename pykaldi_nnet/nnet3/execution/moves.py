@@ -5,6 +5,7 @@ splicing, subsampling and i-vectors, the move is one operation on strided views 
 index arrays.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -12,12 +13,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pykaldi_nnet.matrix.blas import add_scaled
-from pykaldi_nnet.matrix.blocks import row_blocks
+from pykaldi_nnet.matrix.blocks import for_row_blocks, row_blocks
 from pykaldi_nnet.matrix.device import Array, namespace
 from pykaldi_nnet.matrix.fusion import fused
 from pykaldi_nnet.nnet3.execution.memory import View
 
 Rows = NDArray[np.integer[Any]]
+
+_LARGE = 1 << 21  # elements: from here on, a second core shortens a move
 
 
 class Action(NamedTuple):
@@ -91,11 +94,21 @@ def clear_rows(destination: View, rows: Rows) -> Action:
     return Action(_clear_rows, (destination, rows))
 
 
+def _in_blocks(
+    destination: Array, source: Array, function: Callable[..., None], *rest: Any
+) -> None:
+    for_row_blocks(destination, lambda rows: function(destination[rows], source[rows], *rest))
+
+
 def move(destination: View, source: View, alpha: float, add: bool) -> Action:
     """destination = alpha * source, or += with `add`."""
-    if alpha == 1:
-        return Action(_add if add else _copy, (destination, source))
-    return Action(_add_scaled if add else _copy_scaled, (destination, source, alpha))
+    if add and alpha != 1:
+        return Action(_add_scaled, (destination, source, alpha))
+    function: Callable[..., None] = _copy_scaled if alpha != 1 else _add if add else _copy
+    rest = () if alpha == 1 else (alpha,)
+    if math.prod(destination.shape) < _LARGE:
+        return Action(function, (destination, source, *rest))
+    return Action(_in_blocks, (destination, source, function, *rest))
 
 
 class _Grid(NamedTuple):

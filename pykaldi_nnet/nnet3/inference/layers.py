@@ -82,7 +82,7 @@ class _PairedLayer(Layer, abstract=True):
         early, late = call.precomputed.parts(x, len(y))
         (gap,), done = np.diff(call.precomputed.row_offsets).tolist(), 0
         if call.precomputed.row_stride == 1 and 0 < gap <= TILED_ROWS:
-            height, done = 2 * gap * max(TILED_ROWS // 2 // gap, 1), len(y) - len(y) % (2 * gap)
+            height, done = 2 * gap * (TILED_ROWS // gap), len(y) - len(y) % (2 * gap)
             for start in range(0, done, height):
                 rows = slice(start, min(start + height, done))
                 self._pairs(early[rows], late[rows], y[rows], gap)

@@ -123,11 +123,9 @@ class XvectorComputer:
         self, utterances: Utterances, options: XvectorOptions
     ) -> Iterator[tuple[str, Array]]:
         segments = _segments(utterances, options)
-        if self._halves:
-            tail = Runner(
-                self._halves.tail, *self._settings, self._halves.statistics, parallel=False
-            )
-            rows = tail.map(_output_row, self._totals(segments, self._halves))
+        if halves := self._halves:
+            tail = Runner(halves.tail, *self._settings, halves.statistics, parallel=False)
+            rows = tail.map(_output_row, self._totals(segments, halves))
         else:
             rows = self._whole.map(_output_row, (_task(s, s.features) for s in segments))
         for utterance, group in groupby(rows, lambda row: row[0].whole):
