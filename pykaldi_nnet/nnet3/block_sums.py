@@ -7,30 +7,37 @@ from typing import Any
 import numpy as np
 
 from pykaldi_nnet.matrix.device import Array
-from pykaldi_nnet.threads import blas_threads, parallel_map
+from pykaldi_nnet.threads import blas_threads, one_blas_thread, together
 
-_BLOCK_ELEMENTS = 1 << 17
+_BLOCK_ELEMENTS = 1 << 18
 _SPLIT_FROM = 1 << 20  # elements; smaller matrices stay in the cache anyway
+_PRODUCT_ROWS = 256  # with fewer, products are slow
 
 
 def sum_blocks(
-    matrix: Array, work: Callable[[slice], Sequence[Any]], least_rows: int = 1
+    matrix: Array, work: Callable[[slice], Sequence[Any]], multiplies: bool = False
 ) -> Sequence[Any]:
-    """Add up, term by term, what `work` gives for each block of rows. Cores share the blocks."""
+    """Add up, term by term, what `work` gives for each block of rows; two cores share them.
+
+    Work that mostly `multiplies` matrices is left whole if BLAS has more cores than that.
+    """
     rows = len(matrix)
-    if matrix.size < _SPLIT_FROM or not isinstance(matrix, np.ndarray):
+    large = matrix.size >= _SPLIT_FROM and rows > 1 and isinstance(matrix, np.ndarray)
+    if not large or (multiplies and blas_threads() > 2):
         return work(slice(0, rows))
-    height, cores = max(_BLOCK_ELEMENTS * rows // matrix.size, least_rows), blas_threads()
-    share = -(-rows // cores)
+    height = max(_BLOCK_ELEMENTS * rows // matrix.size, _PRODUCT_ROWS if multiplies else 1)
+    totals: dict[int, Sequence[Any]] = {}
 
-    def added(terms: Any) -> Sequence[Any]:
-        totals: Sequence[Any] = next(terms)
+    def add_up(start: int, end: int) -> None:
+        terms = (work(slice(row, min(row + height, end))) for row in range(start, end, height))
+        total = next(terms)
         for more in terms:
-            totals = list(map(operator.iadd, totals, more))
-        return totals
+            total = list(map(operator.iadd, total, more))
+        totals[start] = total
 
-    def one_share(start: int) -> Sequence[Any]:
-        end = min(start + share, rows)
-        return added(work(slice(s, min(s + height, end))) for s in range(start, end, height))
-
-    return added(parallel_map(one_share, range(0, rows, share)))
+    if blas_threads() == 1:
+        add_up(0, rows)
+        return totals[0]
+    with one_blas_thread():
+        together(add_up, [(0, rows // 2), (rows // 2, rows)])
+    return list(map(operator.iadd, totals[0], totals[rows // 2]))

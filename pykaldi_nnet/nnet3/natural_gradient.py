@@ -21,7 +21,6 @@ from pykaldi_nnet.nnet3.rows import Rows
 _EPSILON = 1e-10  # floors d and ρ
 _DELTA = 5e-4  # floors them relative to the largest eigenvalue
 _EAGER_STEPS = 10  # the estimate follows each of the first minibatches, whatever the period
-_BLOCK_ROWS = 256  # fewer make the products slow
 _MAX_CONDITION = 1e6  # beyond it, rounding spoils the orthogonality of R
 
 
@@ -101,9 +100,11 @@ class Preconditioner:
         def block(span: slice) -> tuple[Any, ...]:
             x = rows[span]
             energy, h = x.energy(), x.project(self._basis, coordinates[span])
-            return energy, _gram(h.T), x.correlate(h) if learning else 0
+            return energy, x.correlate(h) if learning else gemm(h.T, h)
 
-        return _Sample(coordinates, *sum_blocks(rows.parts[0], block, _BLOCK_ROWS))
+        energy, products = sum_blocks(rows.parts[0], block, multiplies=True)
+        scatter = to_host(gemm(products, self._basis.T) if learning else products).astype(float)
+        return _Sample(coordinates, energy, (scatter + scatter.T) / 2, products)
 
     def _shrinkage(self) -> Array:
         """e, the share of each direction of R that is taken away."""

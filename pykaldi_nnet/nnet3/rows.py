@@ -41,9 +41,10 @@ class Rows:
 
     def project(self, basis: Array, result: Array) -> Array:
         """X basisᵀ."""
-        result[...] = basis[:, -1] if self.ones else 0
-        for part, columns in self._beside(basis):
-            gemm(part, columns.T, result, beta=1.0)
+        for number, (part, columns) in enumerate(self._beside(basis)):
+            gemm(part, columns.T, result, beta=float(number > 0))
+        if self.ones:
+            result += basis[:, -1].copy()
         return result
 
     def correlate(

@@ -24,12 +24,17 @@ from pykaldi_nnet.nnet3.summaries import parameter_stats
 _WEIGHTS, _BIAS = gaussian("param_stddev"), gaussian("bias_stddev", "bias_mean")
 
 
+def _per_block(component: Any, name: str, dim: int) -> int:
+    require_multiple(name, dim, component.fields["blocks"].key, component.blocks)
+    return int(dim // component.blocks)
+
+
 def _block_in(component: Any) -> int:
-    return int(component.input_dim // component.blocks)
+    return _per_block(component, "input-dim", component.input_dim)
 
 
 def _block_out(component: Any) -> int:
-    return int(component.output_dim // component.blocks)
+    return _per_block(component, "output-dim", component.output_dim)
 
 
 class _BlockDiagonal(Updatable, abstract=True):
@@ -44,8 +49,7 @@ class _BlockDiagonal(Updatable, abstract=True):
 
     def check(self) -> None:
         self.input_dim = self.input_dim or self.linear_params.shape[1] * self.blocks
-        for name, dim in ("input-dim", self.input_dim), ("output-dim", self.output_dim):
-            require_multiple(name, dim, str(self.fields["blocks"].key), self.blocks)
+        self._block_shape = _block_out(self), _block_in(self)
 
     def info(self) -> str:
         return (
@@ -71,7 +75,7 @@ class BlockAffineComponent(_BlockDiagonal):
 
     def _ranges(self) -> Iterator[tuple[slice, slice]]:
         """The input and output columns of each block."""
-        wide, high = _block_in(self), _block_out(self)
+        high, wide = self._block_shape
         for block in range(self.blocks):
             yield slice(block * wide, (block + 1) * wide), slice(block * high, (block + 1) * high)
 

@@ -161,7 +161,8 @@ class _Repairable(_Nonlinearity, abstract=True):
     def nudges(self, directions: Array, update: Self, like: Array) -> Array:
         """Scale the -1, 0 or 1 of each unit, and count the repairs."""
         update.dims_repaired = update.dims_repaired + abs(directions).sum(dtype=np.float64)
-        return directions.astype(like.dtype) * (self.self_repair_scale / REPAIR_PROBABILITY)
+        scaled: Array = directions * (self.self_repair_scale / REPAIR_PROBABILITY)
+        return scaled.astype(like.dtype)
 
 
 @fused
