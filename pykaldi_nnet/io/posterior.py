@@ -43,6 +43,11 @@ class Posterior:
     def __len__(self) -> int:
         return len(self.counts)
 
+    @property
+    def nbytes(self) -> int:
+        """With room for `starts` and `frames`."""
+        return 16 * (len(self.counts) + len(self.labels))
+
     @cached_property
     def starts(self) -> NDArray[np.intp]:
         """Where each frame's pairs begin, and after them where the last frame's end."""
@@ -111,11 +116,25 @@ def _read_text(reader: Reader) -> Posterior:
     return Posterior(counts, parse_ints(words[0::2]), weights)
 
 
+def _cells(posterior: Posterior) -> NDArray[np.int32]:
+    """For each frame its count, then its labels and the bits of their weights in turn."""
+    counts, labels, bits = posterior.counts, posterior.labels, posterior.weights.view(np.int32)
+    if len(counts) and (counts == counts[0]).all():
+        cells = np.empty((len(counts), 1 + 2 * int(counts[0])), np.int32)
+        shape = len(counts), counts[0]
+        cells[:, 0], cells[:, 1::2], cells[:, 2::2] = (
+            counts,
+            labels.reshape(shape),
+            bits.reshape(shape),
+        )
+        return cells.ravel()
+    return np.insert(np.column_stack([labels, bits]).ravel(), 2 * posterior.starts[:-1], counts)
+
+
 def _write(writer: Writer, posterior: Posterior) -> None:
     if writer.binary:
-        pairs = np.column_stack([posterior.labels, posterior.weights.view(np.int32)]).ravel()
         writer.int32(len(posterior))
-        writer.write(cell_bytes(np.insert(pairs, 2 * posterior.starts[:-1], posterior.counts)))
+        writer.write(cell_bytes(_cells(posterior)))
         return
     labels, weights = posterior.labels.tolist(), posterior.weights.tolist()
     words = [b"%d %.7g " % pair for pair in zip(labels, weights, strict=True)]

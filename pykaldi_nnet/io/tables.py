@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, closing, contextmanager
+from functools import cached_property
 from typing import IO, Any, Generic, Self, TypeVar
 
 from pykaldi_nnet.errors import NnetError, located, require, shown
@@ -25,7 +26,7 @@ from pykaldi_nnet.threads import read_ahead
 T = TypeVar("T")
 Entries = Generator[tuple[str, T], None, None]
 
-_SHELF_MEMORY = 1 << 25
+_SHELF_MEMORY, _ENTRY_OVERHEAD = 1 << 25, 500
 
 
 def _read_key(reader: Reader) -> str:
@@ -136,31 +137,42 @@ def read_table(rspecifier: str, codec: Codec[T]) -> Entries[T]:
 
 
 class _Shelf(Generic[T]):
-    """Archive entries that may be asked for later. Past a few megabytes they go to disk."""
+    """Archive entries that may be asked for later. Past `_SHELF_MEMORY` they go to disk."""
 
     def __init__(self, codec: Codec[T]) -> None:
-        from tempfile import SpooledTemporaryFile
-
         self._codec = codec
-        self._file = SpooledTemporaryFile(_SHELF_MEMORY)  # noqa: SIM115
-        self._writer = Writer(self._file, binary=True)
-        self._places: dict[str, tuple[int, int]] = {}
+        self._in_memory: dict[str, T] = {}
+        self._room = _SHELF_MEMORY
+        self._on_disk: dict[str, tuple[int, int]] = {}
+        self._stack = ExitStack()
+
+    @cached_property
+    def _writer(self) -> Writer:
+        from tempfile import TemporaryFile
+
+        return Writer(self._stack.enter_context(TemporaryFile()), binary=True)
 
     def __contains__(self, key: str) -> bool:
-        return key in self._places
+        return key in self._in_memory or key in self._on_disk
 
     def put(self, key: str, value: T) -> None:
-        start = self._file.seek(self._writer.offset)
+        self._room -= getattr(value, "nbytes", 0) + _ENTRY_OVERHEAD
+        if self._room > 0:
+            self._in_memory[key] = value
+            return
+        start = self._writer.stream.seek(self._writer.offset)
         self._codec.write(self._writer, value)
-        self._places[key] = start, self._writer.offset - start
+        self._on_disk[key] = start, self._writer.offset - start
 
     def get(self, key: str) -> T:
-        start, length = self._places[key]
-        self._file.seek(start)
-        return self._codec.read(Reader.of(self._file.read(length), binary=True))
+        if key in self._in_memory:
+            return self._in_memory[key]
+        start, length = self._on_disk[key]
+        self._writer.stream.seek(start)
+        return self._codec.read(Reader.of(self._writer.stream.read(length), binary=True))
 
     def close(self) -> None:
-        self._file.close()
+        self._stack.close()
 
 
 class _ArchiveSearch(Generic[T]):

@@ -48,7 +48,7 @@ def test_sequential_and_random_access(rspecifier):
 
 @pytest.mark.parametrize("rspecifier", ["ark:cat my*.ark |", "ark,s:my feats.ark", "scp:feats.scp"])
 def test_random_access_in_any_order_beyond_memory(rspecifier, monkeypatch):
-    monkeypatch.setattr(tables, "_SHELF_MEMORY", 150)
+    monkeypatch.setattr(tables, "_SHELF_MEMORY", 700)
     with RandomAccessTable(rspecifier, MATRIX) as table:
         for key in "caébca":
             assert np.array_equal(table.get(key), ENTRIES[key])

@@ -27,11 +27,30 @@ from pykaldi_nnet.nnet1.moments import moments
 from pykaldi_nnet.nnet1.sgd import Gradient, Outer, Sgd
 
 
-def limit_row_norms(weights: Array, max_norm: float) -> None:
-    """Scale down, in place, the rows that are longer than a positive `max_norm`."""
-    if max_norm > 0:
-        xp = namespace(weights)
-        weights *= (1 / xp.maximum(xp.sqrt(row_dot(weights, weights)) / max_norm, 1))[:, None]
+class WeightsAndBias(Updatable, abstract=True):
+    """A matrix called `title` and a bias. A positive `max_norm` limits the length of its rows."""
+
+    title: ClassVar[str]
+    max_norm: float
+
+    def after_step(self) -> None:
+        if self.max_norm > 0:
+            weights = getattr(self, self.title)
+            xp, lengths = namespace(weights), row_dot(weights, weights) ** 0.5
+            weights *= (1 / xp.maximum(lengths / self.max_norm, 1))[:, None]
+
+    def _describe(self, suffix: str, weights: Array, bias: Array) -> str:
+        return (
+            f"\n  {self.title}{suffix}{moments(weights)}, lr-coef {self.learn_rate_coef:g}, "
+            f"max-norm {self.max_norm:g}"
+            f"\n  bias{suffix}{moments(bias)}, lr-coef {self.bias_learn_rate_coef:g}"
+        )
+
+    def info(self) -> str:
+        return self._describe("", *self.parameters())
+
+    def info_gradient(self, trace: Trace) -> str:
+        return self._describe("_grad", *self.gradient())
 
 
 class _Linear(Updatable, abstract=True):
@@ -54,8 +73,10 @@ class _Linear(Updatable, abstract=True):
             regularize_l1(self.linearity, gradient, rate * sgd.l1_penalty * frames, rate)
 
 
-class AffineTransform(_Linear):
+class AffineTransform(_Linear, WeightsAndBias):
     """y = x Wᵀ + b."""
+
+    title = "linearity"
 
     param_stddev: float = proto_only("<ParamStddev>", default=0.1)
     bias_mean: float = proto_only("<BiasMean>", default=-2.0)
@@ -75,22 +96,6 @@ class AffineTransform(_Linear):
 
     def before_step(self, sgd: Sgd, frames: int) -> None:
         self.penalise(sgd, sgd.learn_rate * self.learn_rate_coef, frames)
-
-    def after_step(self) -> None:
-        limit_row_norms(self.linearity, self.max_norm)
-
-    def _describe(self, suffix: str, linearity: Array, bias: Array) -> str:
-        return (
-            f"\n  linearity{suffix}{moments(linearity)}, lr-coef {self.learn_rate_coef:g}, "
-            f"max-norm {self.max_norm:g}"
-            f"\n  bias{suffix}{moments(bias)}, lr-coef {self.bias_learn_rate_coef:g}"
-        )
-
-    def info(self) -> str:
-        return self._describe("", *self.parameters())
-
-    def info_gradient(self, trace: Trace) -> str:
-        return self._describe("_grad", *self.gradient())
 
 
 def _given_or_gaussian(

@@ -8,12 +8,11 @@ from pykaldi_nnet.io.arrays import MATRIX, VECTOR
 from pykaldi_nnet.io.codec import INT, Codec
 from pykaldi_nnet.io.fields import field
 from pykaldi_nnet.matrix.device import Array, empty, namespace, zeros
-from pykaldi_nnet.nnet1.component import Component, Trace, Updatable
-from pykaldi_nnet.nnet1.components.affine import limit_row_norms
+from pykaldi_nnet.nnet1.component import Component, Trace
+from pykaldi_nnet.nnet1.components.affine import WeightsAndBias
 from pykaldi_nnet.nnet1.correlation import Geometry, fastest, window_members
 from pykaldi_nnet.nnet1.declare import gaussian, option, proto_only, uniform
 from pykaldi_nnet.nnet1.layout import by_block, laid_out, whole_blocks
-from pykaldi_nnet.nnet1.moments import moments
 from pykaldi_nnet.nnet1.sgd import Gradient
 
 
@@ -30,12 +29,13 @@ def _weights(token: str, codec: Codec[Array], *shape: str, **details: Any) -> An
     return field(below, token, shape=shape, trainable=True, on_device=True, **details)
 
 
-class ConvolutionalComponent(Updatable):
+class ConvolutionalComponent(WeightsAndBias):
     """The input is channels of `patch_stride` columns; the output, all filters for each patch.
 
     As in Kaldi, it learns without momentum and without the L1 and L2 penalties.
     """
 
+    title = "filters"
     uses_momentum = False
 
     param_stddev: float = proto_only("<ParamStddev>", default=0.1)
@@ -78,22 +78,6 @@ class ConvolutionalComponent(Updatable):
 
     def gradients(self, dy: Array, trace: Trace) -> dict[str, Gradient]:
         return dict(zip(["filters", "bias"], trace.memo.gradients(dy), strict=True))
-
-    def after_step(self) -> None:
-        limit_row_norms(self.filters, self.max_norm)
-
-    def _describe(self, suffix: str, filters: Array, bias: Array) -> str:
-        return (
-            f"\n  filters{suffix}{moments(filters)}, lr-coef {self.learn_rate_coef:g}, "
-            f"max-norm {self.max_norm:g}"
-            f"\n  bias{suffix}{moments(bias)}, lr-coef {self.bias_learn_rate_coef:g}"
-        )
-
-    def info(self) -> str:
-        return self._describe("", *self.parameters())
-
-    def info_gradient(self, trace: Trace) -> str:
-        return self._describe("_grad", *self.gradient())
 
 
 class _Pooling(Component, abstract=True):
