@@ -10,15 +10,19 @@ Statistics and self-repair have five rows: i, f, tanh(c), o and tanh(cell).
 """
 
 import functools
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import numpy as np
 
-from pykaldi_nnet.matrix.blocks import row_blocks
-from pykaldi_nnet.matrix.device import Array, empty, namespace, zeros
+from pykaldi_nnet.matrix.device import Array, empty, namespace
 from pykaldi_nnet.matrix.fusion import Kernel, fused
 from pykaldi_nnet.matrix.reductions import column_dot
+from pykaldi_nnet.threads import blas_threads, together
 
+T = TypeVar("T")
+
+_BLOCK_CELLS = 1 << 15
 _NO_MASKS = (1.0, 1.0, 1.0)
 
 
@@ -95,14 +99,34 @@ def _masks(x: Array, cells: int) -> tuple[Array, ...]:
     return _parts(x[:, 5 * cells :], x.shape[1] - 5 * cells, 1)
 
 
+def _in_blocks(x: Array, cells: int, work: Callable[[slice], T]) -> list[T]:
+    """The formulas are long, so they want smaller blocks, and two cores sooner, than others do."""
+    if namespace(x) is not np or len(x) * cells <= _BLOCK_CELLS:
+        return [work(slice(None))]
+    halves = min(blas_threads(), 2)
+    height = -(-len(x) // (halves * max(len(x) * cells // (halves * _BLOCK_CELLS), 1)))
+    blocks = [slice(start, start + height) for start in range(0, len(x), height)]
+    results: list[list[T]] = [[], []]
+    shares = [(results[half], map(work, blocks[half::halves])) for half in range(halves)]
+    together(list.extend, shares)
+    return results[0] + results[1]
+
+
 def compute_lstm_nonlinearity(x: Array, peepholes: Array, out: Array | None = None) -> Array:
     cells = peepholes.shape[1]
-    out = empty(x, len(x), 2 * cells) if out is None else out
-    masks = _masks(x, cells)
-    _forward_kernel(bool(masks)).results(
-        *_parts(x, 5, cells), *peepholes, *(masks or _NO_MASKS), out=_parts(out, 2, cells)
-    )
-    return out
+    y = empty(x, len(x), 2 * cells) if out is None else out
+    kernel = _forward_kernel(bool(_masks(x, cells)))
+
+    def work(rows: slice) -> None:
+        kernel.results(*_arguments(x[rows], peepholes), out=_parts(y[rows], 2, cells))
+
+    _in_blocks(x, cells, work)
+    return y
+
+
+def _arguments(x: Array, peepholes: Array) -> tuple[Any, ...]:
+    cells = peepholes.shape[1]
+    return *_parts(x, 5, cells), *peepholes, *(_masks(x, cells) or _NO_MASKS)
 
 
 def backprop_lstm_nonlinearity(
@@ -132,29 +156,26 @@ def backprop_lstm_nonlinearity(
     summing = not (params_deriv is None and value_sum is None and deriv_sum is None)
     kernel = _backward_kernel(bool(_masks(x, cells)), repairing, summing)
 
-    def run(rows: slice, out: tuple[Array, ...]) -> None:
-        inputs, masks = _parts(x[rows], 5, cells), _masks(x[rows], cells) or _NO_MASKS
-        kernel.results(*inputs, *peepholes, *masks, *_parts(dy[rows], 2, cells), *pulls, out=out)
+    def work(rows: slice) -> Any:
+        """When summing: the peepholes' gradient, and the activations' sums and sums of squares."""
+        arguments = *_arguments(x[rows], peepholes), *_parts(dy[rows], 2, cells), *pulls
+        room = empty(x, 6 * summing + 5 * (input_deriv is None), len(arguments[0]), cells)
+        derivs = tuple(room[-5:]) if input_deriv is None else _parts(input_deriv[rows], 5, cells)
+        kernel.results(*arguments, out=(*derivs, *room[: 6 * summing]))
+        if not summing:
+            return None
+        pairs = (arguments[4], derivs[0]), (arguments[4], derivs[1]), (room[5], derivs[3])
+        gradient = xp.stack([column_dot(*pair) for pair in pairs])
+        squares = xp.einsum("kij,kij->kj", room[:5], room[:5])
+        return xp.concatenate([gradient, room[:5].sum(axis=1), squares])
 
+    found = _in_blocks(x, cells, work)
     if self_repair_sum is not None:
         self_repair_sum[...] = repaired * len(x)
     if not summing:
-        if input_deriv is not None:
-            run(slice(None), _parts(input_deriv, 5, cells))
         return
-
-    gradient, sums, squares = zeros(x, 3, cells), *xp.zeros((2, 5, cells), np.float64)
-    for rows in row_blocks(x):
-        room = empty(x, 11, len(x[rows]), cells)
-        derivs = tuple(room[:5]) if input_deriv is None else _parts(input_deriv[rows], 5, cells)
-        run(rows, (*derivs, *room[5:]))
-        before = x[rows, 4 * cells : 5 * cells]
-        for row, pair in enumerate(
-            [(before, derivs[0]), (before, derivs[1]), (room[10], derivs[3])]
-        ):
-            gradient[row] += column_dot(*pair)
-        sums += room[5:10].sum(axis=1)
-        squares += xp.einsum("kij,kij->kj", room[5:10], room[5:10])
+    totals = xp.stack(found).sum(axis=0, dtype=np.float64)
+    gradient, sums, squares = totals[:3], totals[3:8], totals[8:]
     if params_deriv is not None:
         params_deriv[...] = gradient
     if value_sum is not None:

@@ -33,13 +33,13 @@ class RowRanges:
         count = len(self._starts)
         if self._are_rows:
             return matrix[:count]
+        sums = empty(matrix, count, matrix.shape[1])
         if count <= self._longest:
-            sums = empty(matrix, count, matrix.shape[1])
             for row, (start, length) in enumerate(zip(self._starts, self._lengths, strict=True)):
                 sums[row] = matrix[start : start + length].sum(axis=0)
             return sums
         starts, lengths = self._resident.beside(matrix)
-        sums, shortest = matrix[starts], int(self._lengths.min())
+        sums[...], shortest = matrix[starts], int(self._lengths.min())
         for step in range(1, self._longest):
             if step < shortest:
                 sums += matrix[starts + step]

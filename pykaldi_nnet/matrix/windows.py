@@ -1,16 +1,24 @@
 """Convolution and attention over rows that lie on a grid of times."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from pykaldi_nnet.matrix.blas import gemm
 from pykaldi_nnet.matrix.device import Array, empty, namespace, zeros
+from pykaldi_nnet.matrix.frozen import FrozenProduct, has_small_kernels
+from pykaldi_nnet.threads import blas_threads, one_blas_thread, together
 
 _PATCH_ELEMENTS = 1 << 17
-_LEAST_PATCHES = 512
+_LEAST_PATCHES = 288
+_ROW_MULTIPLE = 6
+_MOST_TILED_WEIGHTS = 1 << 18
+_TWO_THREADS_FROM = 1 << 26  # multiplications
 _EXP_LIMIT = 60.0  # keeps the weights clear of slow subnormal numbers
+
+
+Blocks = Iterator[tuple[slice, Array]]
 
 
 class Tap(NamedTuple):
@@ -31,16 +39,30 @@ class Convolution(NamedTuple):
     most_rows: int
     """How many rows' patches may exist at once."""
 
-    def _blocks(self, y: Array, weights: Array) -> Iterator[tuple[slice, Array]]:
-        """Runs of output rows, each with room for its patches, which is zero at first."""
-        rows, height, _ = y.shape
-        count = min(rows, self.most_rows)
+    def _each_run(self, y: Array, weights: Array, work: Callable[[Blocks], None]) -> None:
+        """Call `work` on runs of output rows. Runs under way together share no input row."""
+        rows, middle = len(y), len(y) // 2
+        gap = middle - max(tap.shift for tap in self.taps)
+        large = namespace(y) is np and y.size * weights.shape[1] > _TWO_THREADS_FROM
+        if not (large and gap > 0 and blas_threads() > 1):
+            work(self._blocks(y, weights, 0, rows))
+            return
+        with one_blas_thread():
+            together(
+                work, [(self._blocks(y, weights, *run),) for run in [(0, gap), (middle, rows)]]
+            )
+        work(self._blocks(y, weights, gap, middle))
+
+    def _blocks(self, y: Array, weights: Array, first: int, end: int) -> Blocks:
+        """Blocks of output rows, each with room for its patches, which is zero at first."""
+        height, count = y.shape[1], min(end - first, self.most_rows)
         if namespace(y) is np:
-            count = min(count, max(_PATCH_ELEMENTS // weights.shape[1], _LEAST_PATCHES) // height)
+            fitting = max(_PATCH_ELEMENTS // weights.shape[1], _LEAST_PATCHES) // height
+            count = min(count, fitting - fitting % _ROW_MULTIPLE or fitting)
         count = max(count, 1)
         room = zeros(y, count, height, len(self.taps), weights.shape[1] // len(self.taps))
-        for start in range(0, rows, count):
-            stop = min(start + count, rows)
+        for start in range(first, end, count):
+            stop = min(start + count, end)
             yield slice(start, stop), room[: stop - start]
 
     def _gather(self, x: Array, rows: slice, patches: Array) -> Array:
@@ -49,23 +71,47 @@ class Convolution(NamedTuple):
         return _as_matrix(patches)
 
     def forward(self, x: Array, weights: Array, bias: Array, y: Array) -> None:
-        transposed = weights.T.copy()
-        for rows, patches in self._blocks(y, weights):
-            out = _as_matrix(y[rows])
-            gemm(self._gather(x, rows, patches), transposed, out)
-            out += bias
+        multiply, biases = _product(weights.T), namespace(y).tile(bias, (y.shape[1], 1))
+
+        def work(blocks: Blocks) -> None:
+            for rows, patches in blocks:
+                multiply(self._gather(x, rows, patches), _as_matrix(out := y[rows]))
+                out += biases
+
+        self._each_run(y, weights, work)
 
     def backward(self, dy: Array, weights: Array, dx: Array) -> None:
         """Add to `dx`."""
-        for rows, patches in self._blocks(dy, weights):
-            gemm(_as_matrix(dy[rows]), weights, _as_matrix(patches))
-            for number, (shift, targets, sources) in enumerate(self.taps):
-                part = dx[rows.start + shift : rows.stop + shift, sources]
-                part += patches[:, targets, number]
+        multiply = _product(weights)
 
-    def add_gradient(self, x: Array, dy: Array, gradient: Array) -> None:
-        for rows, patches in self._blocks(dy, gradient):
-            gemm(_as_matrix(dy[rows]).T, self._gather(x, rows, patches), gradient, beta=1.0)
+        def work(blocks: Blocks) -> None:
+            for rows, patches in blocks:
+                multiply(_as_matrix(dy[rows]), _as_matrix(patches))
+                for number, (shift, targets, sources) in enumerate(self.taps):
+                    part = dx[rows.start + shift : rows.stop + shift, sources]
+                    part += patches[:, targets, number]
+
+        self._each_run(dy, weights, work)
+
+    def gradient(self, x: Array, dy: Array, weights: Array) -> Array:
+        """That of the weights, and in one more column that of the bias."""
+        totals = []
+
+        def work(blocks: Blocks) -> None:
+            totals.append(total := zeros(dy, len(weights), weights.shape[1] + 1))
+            for rows, patches in blocks:
+                gemm(
+                    _as_matrix(dy[rows]).T, self._gather(x, rows, patches), total[:, :-1], beta=1.0
+                )
+                total[:, -1] += dy[rows].sum(axis=0).sum(axis=0)
+
+        self._each_run(dy, weights, work)
+        return sum(totals[1:], totals[0])
+
+
+def _product(matrix: Array) -> FrozenProduct:
+    small = namespace(matrix) is np and matrix.size <= _MOST_TILED_WEIGHTS
+    return FrozenProduct(matrix, small and has_small_kernels())
 
 
 def _as_matrix(block: Array) -> Array:

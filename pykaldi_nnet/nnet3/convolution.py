@@ -71,7 +71,9 @@ def _tap(shift: int, heights: Array) -> Tap:
     sources = heights[targets]
     step = int(sources[1] - sources[0]) if len(targets) > 1 else 1
     require(
-        len(targets) and step > 0 and ((1, step) == np.diff([targets, sources]).T).all(),
+        len(targets)
+        and step > 0
+        and (np.diff([targets, sources]) == np.array([[1], [step]])).all(),
         "the height map of a convolution is not evenly spaced",
     )
     first, last = targets[[0, -1]].tolist()
@@ -143,7 +145,7 @@ class Filter(Record):
             "required-time-offsets must be some of the time offsets, distinct and in order",
         )
         require(self.height_out * len(pairs) <= MAX_DIM, "the filter and the output are too large")
-        valid = self.heights() >= 0
+        valid: Any = self.heights() >= 0
         for (time, height), used in zip(pairs, valid.any(axis=0), strict=True):
             require(used, f"the offset {time},{height} never falls inside height-in")
         fed = valid[:, np.isin(self.offsets[:, 0], required)].any(axis=1)

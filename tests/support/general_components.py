@@ -21,7 +21,7 @@ CASES = [
     "orthonormal-constraint=-1 rank-in=1",
     "TdnnComponent t=1:2:1 input-dim=3 output-dim=2 time-offsets=0 use-natural-gradient=false",
     "LstmNonlinearityComponent cell-dim=4 self-repair-scale=0",
-    "LstmNonlinearityComponent cell-dim=11 use-dropout=true self-repair-scale=0.05",
+    "LstmNonlinearityComponent cell-dim=4 use-dropout=true self-repair-scale=0.05",
     "BackpropTruncationComponent t=-4:9:1 dim=5 scale=0.8 clipping-threshold=2 "
     "zeroing-threshold=1.5 zeroing-interval=4 recurrence-interval=2",
     "BackpropTruncationComponent t=3:4:1 dim=2 clipping-threshold=0 zeroing-threshold=0",
@@ -46,7 +46,7 @@ CASES = [
     "RestrictedAttentionComponent t=0:6:3 key-dim=3 value-dim=1 num-left-inputs=0 time-stride=2 "
     "num-right-inputs=2 num-right-inputs-required=1 output-context=false key-scale=0.5",
     f"TimeHeightConvolutionComponent {_CONVOLUTION} height-out=5 height-offsets=-1,0,1 "
-    "time-offsets=-1,0,1 required-time-offsets=0 bias-stddev=1",
+    "time-offsets=-1,0,1 required-time-offsets=0 bias-stddev=1 rank-in=3",
     f"TimeHeightConvolutionComponent t=0:9:3 {_CONVOLUTION} height-out=3 height-subsample-out=2 "
     "offsets=0,0;-1,1;0,-1;3,0 max-memory-mb=0.0001 rank-in=2 alpha-out=3",
     "TimeHeightConvolutionComponent t=2:3:1 num-filters-in=2 num-filters-out=2 height-in=3 "

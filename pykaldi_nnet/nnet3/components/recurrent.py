@@ -7,7 +7,7 @@ import numpy as np
 
 from pykaldi_nnet.io.arrays import DOUBLE_MATRIX, MATRIX, VECTOR
 from pykaldi_nnet.io.codec import BOOL, DOUBLE, FLOAT, Codec
-from pykaldi_nnet.io.fields import field
+from pykaldi_nnet.io.fields import Size, field
 from pykaldi_nnet.matrix.blas import add_scaled
 from pykaldi_nnet.matrix.device import Array, empty, namespace, to_host
 from pykaldi_nnet.matrix.lstm import backprop_lstm_nonlinearity, compute_lstm_nonlinearity
@@ -16,13 +16,13 @@ from pykaldi_nnet.matrix.row_lists import Resident
 from pykaldi_nnet.nnet3.component import Call, Precomputed, Property, SameDim, Updatable
 from pykaldi_nnet.nnet3.components.nonlinear import average
 from pykaldi_nnet.nnet3.components.scaling import IN_PLACE
+from pykaldi_nnet.nnet3.config import ConfigLine
 from pykaldi_nnet.nnet3.declare import (
     COUNT,
     NON_NEGATIVE,
     POSITIVE,
     PROPORTION,
     SUMS,
-    Size,
     config_only,
     gaussian,
     option,
@@ -78,7 +78,7 @@ class LstmNonlinearityComponent(Updatable):
     count: float = tally("<Count>")
 
     @classmethod
-    def from_config(cls, line: Any, rng: "np.random.Generator") -> Self:
+    def from_config(cls, line: ConfigLine, rng: "np.random.Generator") -> Self:
         line.take("cell-dim", COUNT)
         return super().from_config(line, rng)
 

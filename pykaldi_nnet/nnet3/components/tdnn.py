@@ -10,7 +10,8 @@ from pykaldi_nnet.io.codec import BOOL, Codec
 from pykaldi_nnet.io.fields import field
 from pykaldi_nnet.io.stream import Writer
 from pykaldi_nnet.matrix.blas import gemm
-from pykaldi_nnet.matrix.device import Array
+from pykaldi_nnet.matrix.blocks import for_row_blocks
+from pykaldi_nnet.matrix.device import Array, namespace
 from pykaldi_nnet.nnet3 import declare
 from pykaldi_nnet.nnet3.component import Call, Dependencies, Precomputed, Property, Updatable
 from pykaldi_nnet.nnet3.declare import (
@@ -25,7 +26,8 @@ from pykaldi_nnet.nnet3.declare import (
     param,
 )
 from pykaldi_nnet.nnet3.indexes import Indexes
-from pykaldi_nnet.nnet3.natural_gradient import Preconditioner, Rows, update_affine
+from pykaldi_nnet.nnet3.natural_gradient import Preconditioner, update_affine
+from pykaldi_nnet.nnet3.rows import Rows
 from pykaldi_nnet.nnet3.summaries import parameter_stats, settings
 from pykaldi_nnet.nnet3.time_grid import Grid, Times, at_offsets, check_reach, images_of
 
@@ -49,6 +51,10 @@ class TdnnComponentPrecomputedIndexes(Precomputed):
 
     def parts(self, matrix: Array, rows: int) -> list[Array]:
         return [matrix[start :: self.row_stride][:rows] for start in self.row_offsets.tolist()]
+
+
+def _fill(matrix: Array, row: Any) -> None:
+    for_row_blocks(matrix, lambda rows: namespace(matrix).copyto(matrix[rows], row))
 
 
 def _initial_bias(owner: Any, shape: tuple[int, ...], rng: "np.random.Generator") -> Any:
@@ -181,7 +187,7 @@ class TdnnComponent(Updatable):
         if self._widens:
             parts, blocks = [Rows(*parts).built()], [self.linear_params]
         if self.use_bias:
-            y[...] = self.bias_params
+            _fill(y, self.bias_params)
         for number, (part, block) in enumerate(zip(parts, blocks, strict=True)):
             gemm(part, block.T, y, beta=number > 0 or self.use_bias or call.add)
 
@@ -203,7 +209,7 @@ class TdnnComponent(Updatable):
 
     def _backward_to_input(self, dy: Array, dx: Array, call: Call) -> None:
         if not call.add:
-            dx[...] = 0
+            _fill(dx, 0)
         parts = call.precomputed.parts(dx, len(dy))
         if self._widens:
             spliced = gemm(dy, self.linear_params)

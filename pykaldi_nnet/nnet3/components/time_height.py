@@ -10,8 +10,7 @@ from pykaldi_nnet.io.fields import field
 from pykaldi_nnet.io.stream import parse_int
 from pykaldi_nnet.logs import log
 from pykaldi_nnet.matrix.blas import add_scaled
-from pykaldi_nnet.matrix.device import Array, zeros
-from pykaldi_nnet.matrix.reductions import column_sum
+from pykaldi_nnet.matrix.device import Array
 from pykaldi_nnet.nnet3 import declare
 from pykaldi_nnet.nnet3.component import Call, Dependencies, Precomputed, Property, Updatable
 from pykaldi_nnet.nnet3.config import ConfigLine
@@ -68,7 +67,7 @@ def _initial_weights(owner: Any, shape: tuple[int, ...], rng: "np.random.Generat
     filters, offsets = owner.filter.filters_in, owner.filter.offsets.tolist()
     require(filters == shape[0], "init-unit needs as many filters out as in")
     require([0, 0] in offsets, "init-unit needs the offset 0,0")
-    return np.eye(*shape, offsets.index([0, 0]) * filters, np.float32)
+    return np.eye(filters, shape[1], offsets.index([0, 0]) * filters, np.float32)
 
 
 class TimeHeightConvolutionComponent(Updatable):
@@ -191,12 +190,8 @@ class TimeHeightConvolutionComponent(Updatable):
                 dx[...] = 0
             plan.convolution.backward(plan.output_view(dy), self.linear_params, plan.input_view(dx))
         if update is not None and update.learning_rate:
-            gradient = zeros(dy, plan.filters_out, self.linear_params.shape[1] + 1)
-            plan.convolution.add_gradient(
-                plan.input_view(x), plan.output_view(dy), gradient[:, :-1]
-            )
-            gradient[:, -1] = column_sum(column_sum(dy).reshape(plan.height_out, -1))
-            update._step(gradient)
+            x, dy = plan.input_view(x), plan.output_view(dy)
+            update._step(plan.convolution.gradient(x, dy, self.linear_params))
 
     def _step(self, gradient: Array) -> None:
         rate = self.learning_rate

@@ -16,7 +16,7 @@ from pykaldi_nnet.nnet3.component import Property
 from pykaldi_nnet.nnet3.computation import OPERANDS, Computation, Ints, Op
 from pykaldi_nnet.nnet3.network import Nnet
 
-Numbers = NDArray[np.int64]
+Numbers = NDArray[np.integer[Any]]
 Flags = NDArray[np.bool_]
 
 NEVER = 1 << 40
@@ -95,7 +95,7 @@ class Commands(NamedTuple):
         """The commands of these types whose component has the property."""
         has = np.array([bool(c.properties & wanted) for c in nnet.components], bool)
         positions = self.where(*ops)
-        return positions[has[self.arguments[positions, 0]]]
+        return positions.compress(has[self.arguments[positions, 0]])
 
 
 def slot(op: Op, operand: str) -> int:
@@ -130,12 +130,14 @@ class Accesses:
         position, column = np.nonzero(roles)
         by_operand = np.full(roles.shape, -1)
         by_operand[position, column] = np.arange(len(position))
-        found = [(position, commands.arguments[position, column], roles[position, column])]
+        found: list[tuple[Numbers, ...]] = [
+            (position, commands.arguments[position, column], roles[position, column])
+        ]
         for at in commands.where(*GATHERS, *SCATTERS).tolist():
             command = computation.commands[at]
             listed = listed_submatrices(computation.indexes_multi[command.locations])
-            role = READ if command.op in GATHERS else READ | WRITE
-            found.append((np.full(len(listed), at), listed, np.full(len(listed), role)))
+            how = READ if command.op in GATHERS else READ | WRITE
+            found.append((np.full(len(listed), at), listed, np.full(len(listed), how)))
         position, submatrix, role = map(np.concatenate, zip(*found, strict=True))
 
         shapes, parts = (
@@ -162,7 +164,7 @@ class Accesses:
 
     @cached_property
     def matrix(self) -> Numbers:
-        return self.parts[self.submatrix, 0]
+        return self.parts[:, 0].take(self.submatrix)
 
     def first(self, chosen: Any = slice(None)) -> Numbers:
         """For each matrix, the first command among the chosen accesses, or NEVER."""
@@ -221,7 +223,8 @@ class _Cuts:
         self.low, self.span = low - self.first[matrix], np.searchsorted(places, start + size) - low
 
     def offset(self, matrix: Numbers, cut: Numbers) -> Numbers:
-        return self.places[self.first[matrix] + cut] - self.origins[matrix]
+        offsets: Numbers = self.places[self.first[matrix] + cut] - self.origins[matrix]
+        return offsets
 
 
 class Cells:

@@ -1,6 +1,7 @@
 """Whether a computation makes sense for a network. Each refusal names the command or matrix."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +13,6 @@ from pykaldi_nnet.nnet3.passes.analysis import (
     BACKPROPS,
     NEVER,
     Accesses,
-    Flags,
     as_array,
     least,
 )
@@ -43,7 +43,7 @@ def check(computation: Computation, nnet: Nnet) -> None:
         )
 
 
-def _refuse_any(kind: str, wrong: Flags, fault: str) -> None:
+def _refuse_any(kind: str, wrong: Any, fault: str) -> None:
     """Entry 0 is the placeholder."""
     if wrong[1:].any():
         raise NnetError(f"{kind}{wrong[1:].argmax() + 1} {fault}")
@@ -132,9 +132,9 @@ class _Operands:
             if operand == "ranges":
                 inside &= (table == -1).all(axis=1, keepdims=True) | (table[:, :1] >= 0)
                 inside[:, 0] &= table[:, 0] <= table[:, 1]
+        require(own not in others, "the source is the destination")
         require(inside.all(), "a row is out of range")
         require(all(part.cols == own.cols for part in others), "the numbers of columns differ")
-        require(own not in others, "the source is the destination")
 
     def _component(self, command: Command, inputs: list[int], outputs: list[int]) -> set[Property]:
         """Check what both directions share. The lists hold the submatrices on each side."""

@@ -12,7 +12,7 @@ from pykaldi_nnet.nnet3.network import Nnet
 from pykaldi_nnet.nnet3.passes.analysis import (
     BACKPROPS,
     Accesses,
-    Numbers,
+    Flags,
     as_array,
     greatest,
     least,
@@ -91,14 +91,14 @@ class _Limiter:
             command = command.replace(source=self._window(command.source))
         return [self.draft.with_table(command, table, self._window(command.arg1))]
 
-    def _narrow_ranges(self, ranges: Ints, source: int) -> Numbers:
+    def _narrow_ranges(self, ranges: Ints, source: int) -> Flags:
         """Move the ends of each range in to rows that are kept; tell which ranges have any."""
         start, stop = self.spans[source].tolist()
         kept = start + np.flatnonzero(self.kept[self.origins[source] + np.arange(start, stop)])
         low, high = np.searchsorted(kept, ranges).T
-        left = low < high
+        left: Flags = low < high
         ranges[left] = np.stack([kept[low[left]], kept[high[left] - 1] + 1], axis=1) - start
-        return left  # type: ignore[no-any-return]
+        return left
 
 
 def _without_unused_memos(commands: list[Command]) -> list[Command]:

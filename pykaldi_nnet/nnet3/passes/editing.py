@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from itertools import repeat
 from typing import Any, TypeVar
 
 import numpy as np
@@ -32,9 +33,9 @@ def table_of(computation: Computation, command: Command) -> Ints:
     return table
 
 
-def as_tuples(kind: Callable[..., T], rows: Iterable[Any]) -> tuple[T, ...]:
+def as_tuples(kind: Any, rows: Iterable[Any]) -> tuple[Any, ...]:
     """Named tuples, without the checks of their constructor."""
-    return tuple([tuple.__new__(kind, row) for row in rows])  # type: ignore[arg-type]
+    return tuple(map(tuple.__new__, repeat(kind), rows))
 
 
 class Draft:
@@ -74,7 +75,7 @@ class Draft:
         operand = TABLE_OPERAND[command.op]
         tables = self._tables[_TABLES[operand]]
         tables.append(np.asarray(table, np.int32))
-        command = command.replace(**{operand: len(tables) - 1})
+        command = command.replace(None, None, **{operand: len(tables) - 1})
         return command if first is None else command._replace(arg1=first)
 
     def finish(self, commands: Iterable[Command]) -> Computation:
@@ -101,7 +102,7 @@ class Draft:
 
 def _distinct(
     items: Sequence[T], used: Iterable[int], identity: Callable[[int], Hashable]
-) -> tuple[list[T], Numbers]:
+) -> tuple[tuple[T, ...], Numbers]:
     """The used items without repeats, and each one's new number (-1 stays -1)."""
     kept: list[T] = []
     numbers = [-1] * (len(items) + 1)
@@ -110,7 +111,7 @@ def _distinct(
         numbers[old] = seen.setdefault(identity(old), len(kept))
         if numbers[old] == len(kept):
             kept.append(items[old])
-    return kept, np.array(numbers)
+    return tuple(kept), np.array(numbers)
 
 
 _IS_SUBMATRIX = np.array([[place in SUBMATRIX_SLOTS[op] for place in range(1, 8)] for op in Op])
@@ -139,10 +140,10 @@ def renumbered(computation: Computation) -> Computation:
         contents = [table.tobytes() for table in old]
         tables[name], numbers = _distinct(old, arguments[mask].tolist(), contents.__getitem__)
         arguments[mask] = numbers[arguments[mask]]
-    tables["indexes_multi"] = [
+    tables["indexes_multi"] = tuple(
         np.stack([new[table[:, 0]], table[:, 1]], axis=1).astype(np.int32)
         for table in tables["indexes_multi"]
-    ]
+    )
     kinds = [command[0] for command in computation.commands]
     return replace(
         computation,
@@ -153,5 +154,5 @@ def renumbered(computation: Computation) -> Computation:
         commands=as_tuples(
             Command, zip(kinds, *arguments.T.tolist(), alphas.tolist(), strict=True)
         ),
-        **{name: tuple(kept) for name, kept in tables.items()},
+        **tables,
     )

@@ -47,7 +47,7 @@ class _Layout:
         self.strides = least(owners[second], places[second], len(lists))
         _require((self.strides > 0).all() and not (self.sizes % (self.strides * sequences)).any())
         stride = self.strides[owners]
-        n = places // stride % sequences
+        n: Any = places // stride % sequences
         twins = self.rows[np.arange(len(n)) - n * stride]
         _require(np.array_equal(self.rows[:, N], n) and (self.rows == twins)[:, 1:].all())
 
@@ -106,7 +106,7 @@ class _Expander:
         group, within = np.divmod(np.arange(top, top + rows), stride)
         block, n = np.divmod(group, self.sequences)
         twin = block * 2 * stride + within - self.old_top[own]
-        table = old.take(twin, axis=0, mode="clip").astype(np.int64)
+        table: Numbers = old.take(twin, axis=0, mode="clip").astype(np.int64)
         unused = (twin < 0) | (table.reshape(rows, -1)[:, 0] < 0)
         match TABLE_OPERAND[command.op]:
             case "rows":
