@@ -63,5 +63,4 @@ def compute_frames(
     utterances = Utterances(rspecifier, nnet, ivectors)
     nnet = prepare_for_test(nnet)
     computer = FrameComputer(nnet, device, chunking, running, batching, priors, output.apply_exp)
-    results = computer.outputs(utterances, online=bool(ivectors.online_ivectors))
-    return write_results(wspecifier, STREAMED_MATRIX, results, utterances)
+    return write_results(wspecifier, STREAMED_MATRIX, computer.outputs(utterances), utterances)

@@ -241,6 +241,11 @@ def test_a_streamed_matrix_is_an_ordinary_one(form):
             ["u0", "--min-chunk-size"],
         ),
         ("pooled", "nnet3-xvector-compute --min-chunk-size=1 net.raw ark:feats", ["u0"]),
+        (
+            "recurrent",
+            "nnet3-compute --extra-left-context=2000000000 net.raw ark:feats",
+            ["u0", "extra context"],
+        ),
         ("xvector", "nnet3-xvector-compute --chunk-size=0 net.raw ark:feats", ["--chunk-size"]),
     ],
 )
@@ -252,6 +257,14 @@ def test_refusals_leave_the_output_alone(ours, name, command, mentions):
     Path("out").write_text("earlier")
     ours.refuses(f"{command} ark:out", *mentions)
     assert Path("out").read_text() == "earlier"
+
+
+@pytest.mark.parametrize("flag", ["--debug-computation", "--computation.debug"])
+def test_debugging_and_optimisation_options(ours, flag):
+    make_network("tdnn")
+    save_inputs([4])
+    log = ours(f"nnet3-compute {flag} --optimization.optimize=false net.raw ark:feats ark:out").err
+    assert re.search(r"top\.Propagate\(NULL, (m\d+), &(?!\1\))m\d+\)\t\|\trms", log)
 
 
 def test_nothing_done_is_status_one(ours):

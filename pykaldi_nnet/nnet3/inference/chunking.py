@@ -77,21 +77,21 @@ class Chunker:
         self._size = frames // self._step
         self._nnet = nnet
 
-    def tasks(
-        self, utterances: Iterable[Utterance], frames: int, online: bool
-    ) -> Iterator[Task[Utterance]]:
-        """`frames` is the best length for a task, and `online` says if i-vectors change."""
-        has_ivector = "ivector" in self._nnet.input_names
-        size, (left, right) = self._size, self._margins(False, False)
-        if self._cuts_are_free() and not has_ivector:
-            frames = _rounded_up(max(frames, 4 * (left + right)), self._period)
+    def tasks(self, utterances: Iterable[Utterance], frames: int) -> Iterator[Task[Utterance]]:
+        """`frames` is the best length for a task that has a batch to itself."""
+        free, (left, right) = self._cuts_are_free(), self._margins(False, False)
+        if free and "ivector" not in self._nnet.input_names:
+            outputs = _rounded_up(max(frames, 4 * (left + right)), self._period) // self._step
             spans = (Span(utterance, 0, self.outputs(utterance)) for utterance in utterances)
-            return windows(
-                spans, Shape(left, frames // self._step, right, self._step), self._period
+            yield from windows(spans, Shape(left, outputs, right, self._step), self._period)
+            return
+        # An i-vector that is fixed, and read alike by all frames, leaves the cuts free too.
+        free = free and reach(self._nnet, "ivector", pinned=UNUSED) == UNUSED
+        longer = _rounded_up(_FREE_CHUNK_FRAMES, self._period) // self._step
+        for utterance in utterances:
+            yield from self._chunks(
+                utterance, longer if free and not utterance.period else self._size
             )
-        if self._cuts_are_free() and not online and reach(self._nnet, "ivector", UNUSED) == UNUSED:
-            size = _rounded_up(_FREE_CHUNK_FRAMES, self._period) // self._step
-        return (task for utterance in utterances for task in self._chunks(utterance, size))
 
     def outputs(self, utterance: Utterance) -> int:
         return -(-len(utterance.features) // self._step)

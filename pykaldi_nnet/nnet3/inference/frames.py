@@ -12,7 +12,7 @@ from pykaldi_nnet.matrix.device import CPU, Array, Device, all_finite, namespace
 from pykaldi_nnet.nnet3.inference.chunking import Chunker
 from pykaldi_nnet.nnet3.inference.freezing import freeze
 from pykaldi_nnet.nnet3.inference.options import BatchOptions, ChunkOptions, RunOptions
-from pykaldi_nnet.nnet3.inference.runner import Runner
+from pykaldi_nnet.nnet3.inference.runner import SHRINK, Runner
 from pykaldi_nnet.nnet3.inference.utterances import Utterance
 from pykaldi_nnet.nnet3.network import Nnet
 
@@ -56,15 +56,12 @@ class FrameComputer:
             namespace(output).exp(output, out=output)
         return checked(utterance, output)
 
-    def outputs(
-        self, utterances: Iterable[Utterance], online: bool = False
-    ) -> Iterator[tuple[str, StreamedMatrix]]:
+    def outputs(self, utterances: Iterable[Utterance]) -> Iterator[tuple[str, StreamedMatrix]]:
         """In order. Use up each matrix before asking for the next."""
-        runner = Runner(freeze(self.nnet, self.device), self.device, self.running)
-        if self.batching:
-            runner.shrink = self.batching.partial_minibatch_factor
         chunker = Chunker(self.nnet, self.chunking, self.batching)
-        pieces = runner.map(self._finish, chunker.tasks(utterances, runner.batch_frames, online))
+        shrink = self.batching.partial_minibatch_factor if self.batching else SHRINK
+        runner = Runner(freeze(self.nnet, self.device), self.device, self.running, shrink=shrink)
+        pieces = runner.map(self._finish, chunker.tasks(utterances, runner.batch_frames))
         for utterance, group in groupby(pieces, lambda piece: piece[0]):
             rows, columns = chunker.outputs(utterance), self.nnet.output_dim() or 0
             blocks = (block for _, block in group)

@@ -21,6 +21,8 @@ from pykaldi_nnet.threads import blas_threads, parallel_map
 
 U = TypeVar("U", bound=Utterance)
 
+SHRINK = 0.7
+
 _CPU_FRAMES, _GPU_FRAMES = 3072, 16384  # in a batch: large products that still suit the cache
 _RECURRENT_FACTOR = 2  # a time loop needs many sequences before its products are efficient
 _MAX_WAITING = 1 << 25  # values that may be held back while a batch fills
@@ -74,10 +76,11 @@ class Runner:
         cache: CacheOptions | None = None,
         input_name: str = "input",
         parallel: bool = True,
+        shrink: float = SHRINK,
     ) -> None:
         self.compiler = CachingCompiler(nnet, options.optimization, cache or CacheOptions())
         self._executor = Executor(nnet, device, debug=options.debug)
-        self._input_name, self.shrink = input_name, 0.7
+        self._input_name, self._shrink = input_name, shrink
         self._output_dim = nnet.output_dim() or 0
         self._cores = blas_threads() if parallel and not (device.is_gpu or options.debug) else 1
         self.batch_frames = _GPU_FRAMES if device.is_gpu else _CPU_FRAMES
@@ -120,8 +123,8 @@ class Runner:
     def _compiled(self, batch: Batch) -> tuple[Batch, int, Computation]:
         task = next(iter(batch.values()))
         shape, size = task.shape, self._full_size(task)
-        while int(size * self.shrink) >= len(batch):
-            size = int(size * self.shrink)
+        while int(size * self._shrink) >= len(batch):
+            size = int(size * self._shrink)
 
         def rows(name: str, frames: Array) -> IoSpecification:
             return IoSpecification(name, make_indexes(np.arange(size), frames[:, None]))

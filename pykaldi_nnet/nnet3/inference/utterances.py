@@ -1,7 +1,7 @@
 """Reading utterances with their i-vectors, and checking them against the network."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, closing
+from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,6 +15,7 @@ from pykaldi_nnet.nnet3.inference.options import IvectorOptions
 from pykaldi_nnet.nnet3.network import Nnet
 
 _MAX_IVECTOR_SHORTFALL = 50  # frames
+_MAX_PADDING = 1 << 20
 
 
 @dataclass(eq=False)
@@ -29,6 +30,11 @@ class Utterance:
         """Beyond the ends of the utterance, its first and last frames repeat."""
         if first >= 0 and first + count <= len(self.features):
             return self.features[first : first + count]
+        require(
+            count <= len(self.features) + _MAX_PADDING,
+            f"utterance {self.key} would be padded to {count} frames, by more than {_MAX_PADDING}: "
+            "lower the chunk size or the extra context",
+        )
         return self.features.take(np.arange(first, first + count), axis=0, mode="clip")
 
     def ivector(self, frame: int) -> Array | None:
@@ -72,30 +78,40 @@ class Utterances:
         self.failed += 1
 
     def __iter__(self) -> Iterator[Utterance]:
-        options = self._options
-        with ExitStack() as stack:
-            table, period = None, options.online_ivector_period if options.online_ivectors else 0
-            if options.online_ivectors:
-                table = stack.enter_context(RandomAccessTable(options.online_ivectors, MATRIX))
-            elif options.ivectors:
-                table = RandomAccessTable(options.ivectors, VECTOR, options.utt2spk)
-                stack.enter_context(table)
-            for key, features in stack.enter_context(closing(read_table(self._rspecifier, MATRIX))):
-                ivectors = table.get(key) if table and len(features) else None
-                if not len(features):
-                    self.skip("Zero-length utterance: %s", key)
-                elif table and (ivectors is None or not ivectors.size):
-                    self.skip(
-                        "No %siVector available for utterance %s", "online " * (period > 0), key
-                    )
-                else:
-                    _check(key, "features", features, self._dim)
-                    if ivectors is not None:
-                        _check(
-                            key, "i-vectors", ivectors := np.atleast_2d(ivectors), self._ivector_dim
-                        )
+        with (
+            self._ivector_table() as table,
+            closing(read_table(self._rspecifier, MATRIX)) as entries,
+        ):
+            for key, features in entries:
+                if utterance := self._utterance(key, features, table):
                     self.frames += len(features)
-                    yield Utterance(key, features, ivectors, period)
+                    yield utterance
+
+    def _ivector_table(self) -> AbstractContextManager[RandomAccessTable[Array] | None]:
+        options = self._options
+        if options.online_ivectors:
+            return RandomAccessTable(options.online_ivectors, MATRIX)
+        if options.ivectors:
+            return RandomAccessTable(options.ivectors, VECTOR, options.utt2spk)
+        return nullcontext()
+
+    def _utterance(
+        self, key: str, features: Array, table: RandomAccessTable[Array] | None
+    ) -> Utterance | None:
+        if not len(features):
+            self.skip("Zero-length utterance: %s", key)
+            return None
+        _check(key, "features", features, self._dim)
+        if table is None:
+            return Utterance(key, features)
+        period = self._options.online_ivector_period if self._options.online_ivectors else 0
+        if (ivectors := table.get(key)) is None or not ivectors.size:
+            self.skip(
+                "No %s available for utterance %s", "online iVector" if period else "iVector", key
+            )
+            return None
+        _check(key, "i-vectors", ivectors := np.atleast_2d(ivectors), self._ivector_dim)
+        return Utterance(key, features, ivectors, period)
 
 
 def _check(key: str, what: str, matrix: Array, dim: int | None) -> None:
