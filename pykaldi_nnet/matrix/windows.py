@@ -140,13 +140,16 @@ def window_dots(short: Array, long: Array, width: int, shift: int) -> Array:
     return dots
 
 
-def window_sums(weights: Array, long: Array, shift: int) -> Array:
+def window_sums(weights: Array, long: Array, shift: int, out: Array, add: bool) -> None:
     """The weighted sum of each window."""
-    sums: Array = (weights[:, :, None] @ _windows(long, weights.shape[2], shift))[:, :, 0]
-    return sums
+    operands = weights[:, :, None], _windows(long, weights.shape[2], shift)
+    if add:
+        out += (operands[0] @ operands[1])[:, :, 0]
+    else:
+        namespace(out).matmul(*operands, out=out[:, :, None])
 
 
-def window_spread(weights: Array, short: Array, shift: int) -> Array:
+def window_spread(weights: Array, short: Array, shift: int, out: Array, add: bool) -> None:
     """The transpose of `window_sums`: each long row collects from the windows that hold it."""
     rows, heads, width = weights.shape
     margin = (width - 1) * shift
@@ -155,7 +158,7 @@ def window_spread(weights: Array, short: Array, shift: int) -> Array:
     mirrored = zeros(weights, rows + margin, heads, width)
     for place in range(width):
         mirrored[place * shift : place * shift + rows, :, -1 - place] = weights[:, :, place]
-    return window_sums(mirrored, padded, shift)
+    window_sums(mirrored, padded, shift, out, add)
 
 
 def window_softmax(scores: Array) -> Array:

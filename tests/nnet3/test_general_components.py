@@ -73,7 +73,8 @@ def test_time_masks(device):
 @pytest.mark.parametrize(
     "case",
     [
-        f"{FILTERS} t=0:80:2 height-out=3 height-subsample-out=2 offsets=-1,0;0,-1;0,1;2,0 rank-in=2",
+        f"{FILTERS} t=0:80:2 height-out=3 height-subsample-out=2 rank-in=2 "
+        "offsets=-1,0;0,-1;0,1;2,0",
         "LstmNonlinearityComponent t=0:40:1 cell-dim=4 use-dropout=true",
     ],
     ids=["convolution", "lstm"],

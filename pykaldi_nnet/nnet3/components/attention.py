@@ -179,7 +179,7 @@ class RestrictedAttentionComponent(Component):
         dots = window_dots(queries, keys, self.width, shift)
         call.memo = weights = window_softmax(dots * self.key_scale + scores)
         mixed, context = self._outputs(y)
-        _put(mixed, window_sums(weights, values, shift), call.add)
+        window_sums(weights, values, shift, mixed, call.add)
         if self.output_context:
             _put(context, weights, call.add)
 
@@ -207,8 +207,8 @@ class RestrictedAttentionComponent(Component):
         ddots = dscores * self.key_scale
         if not call.add:  # frames at the edges have no query
             dx[: self.left * shift], dx[self.left * shift + len(dy) :] = 0, 0
-        targets = self._inputs(dx, len(dy), shift)
-        _put(targets[0], window_spread(ddots, queries, shift), call.add)
-        _put(targets[1], window_spread(weights, dmixed, shift), call.add)
-        _put(targets[2], window_sums(ddots, keys, shift), call.add)
-        _put(targets[3], dscores, call.add)
+        dkeys, dvalues, dqueries, dgiven_scores = self._inputs(dx, len(dy), shift)
+        window_spread(ddots, queries, shift, dkeys, call.add)
+        window_spread(weights, dmixed, shift, dvalues, call.add)
+        window_sums(ddots, keys, shift, dqueries, call.add)
+        _put(dgiven_scores, dscores, call.add)
