@@ -23,6 +23,7 @@ from tests.support.data import (
     save_table,
 )
 from tests.support.general_components import CASES as GENERAL_CASES
+from tests.support.shell import ROOT
 
 CASES = SIMPLE_CASES + GENERAL_CASES
 STEPS = 3
@@ -58,6 +59,8 @@ def load(name):
 
 def test_all_of_kaldis_types_are_covered():
     load_all()
+    manual = (ROOT / "docs" / "nnet3-components.md").read_text()
+    assert all(f"`{name.removesuffix('Component')}`" in manual for name in Component.types)
     assert {case.split()[0] for case in CASES} == set(Component.types)
     assert len(Component.types) == 46
 

@@ -1,6 +1,7 @@
 """nnet3-train and the tools that measure a model on examples."""
 
 import re
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -160,7 +161,7 @@ def test_backstitch_repeats_its_masks_and_keeps_its_interval():
             return minibatch.objective(outputs, derivatives)
 
         trainer.train(minibatch._replace(objective=objective))
-    repeats = [(a[1], b[1]) for a, b in zip(seen, seen[1:], strict=False) if a[0] == b[0]]  # noqa: RUF007
+    repeats = [(a[1], b[1]) for a, b in pairwise(seen) if a[0] == b[0]]
     assert len(repeats) == 3 and all(relative_error(*pair) < 1e-4 for pair in repeats)
 
 
@@ -252,8 +253,8 @@ def test_show_progress_passes_over_models_of_different_sizes(ours):
 
 
 def make_splicer():
-    config = "input-node name=input dim=3\noutput-node name=output input=Append(Offset(input, -1), input)\n"  # noqa: E501
-    Nnet.from_config(config).write("splice.raw")
+    output = "output-node name=output input=Append(Offset(input, -1), input)"
+    Nnet.from_config(f"input-node name=input dim=3\n{output}").write("splice.raw")
     examples = (example(n, sequences=1 + n // 8, dense=n == 1) for n in range(10))
     save_table(
         "ark:egs", {f"eg{n}": NnetExample(eg.io[:2]) for n, eg in enumerate(examples)}, EXAMPLE

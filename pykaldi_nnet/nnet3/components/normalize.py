@@ -103,8 +103,9 @@ def _moments(token: str) -> Any:
 
 
 class BatchNormComponent(SameDim):
-    """Gives each column zero mean and a set variance: over the minibatch, or in test mode over
-    the statistics. Blocks of a row count as further rows.
+    """Standardises each column: over the minibatch, or in test mode by the statistics.
+
+    Blocks of a row count as further rows.
     """
 
     statistics = ("count", "stats_sum", "stats_sumsq")
@@ -167,7 +168,7 @@ class BatchNormComponent(SameDim):
 
     def test_transform(self, like: Array) -> tuple[Array, Array]:
         """The scale and offset of a block in test mode, with the type and device of `like`."""
-        # Every change of the statistics replaces the array, or empties the count.
+        # Adding to the statistics or scaling them replaces the array, as does a move.
         frozen = self._frozen
         if frozen is None or frozen[0] is not self.stats_sum or frozen[1].dtype != like.dtype:
             if self.count:
