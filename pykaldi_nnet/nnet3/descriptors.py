@@ -130,8 +130,8 @@ def term_dim(term: Term, node_dim: Callable[[int], int]) -> int:
 
 
 def _modulus(term: Term) -> int:
-    if isinstance(term, Round):
-        return term.modulus  # whatever lies inside, as in Kaldi
+    if isinstance(term, Round | ReplaceIndex):  # whatever lies inside, as in Kaldi
+        return term.modulus if isinstance(term, Round) else 1
     own = len(term.choices) if isinstance(term, Switch) else 1
     return math.lcm(own, *map(_modulus, children(term)))
 

@@ -70,6 +70,7 @@ def summary(result):
         ("rounded", "--extra-left-context=3"),
         ("optional", "--frame-subsampling-factor=2"),
         ("optional", "--extra-right-context=4"),
+        ("nested", "--extra-left-context=9 --frames-per-chunk=9"),
         ("recurrent", EDGES),
         ("bidirectional", f"{BOTH_EDGES} --frame-subsampling-factor=3"),
         ("pooled", BOTH_EDGES),

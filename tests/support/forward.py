@@ -1,7 +1,6 @@
 """Small networks of each kind that the executor and the forward tools treat differently."""
 
-from pykaldi_nnet.nnet3.network import Nnet
-from tests.support.data import randn
+from tests.support.random_networks import seeded_network
 
 
 def layer(name, kind, options, source):
@@ -49,6 +48,9 @@ CONFIGS = {
     "tdnn": _network(_front(), _TDNN, _SOFTMAX, output="top"),
     "ivector": _network(_front(True), _TDNN, _SOFTMAX, output="top", ivector=True),
     "rounded": _network(_front(), output="Sum(front, Round(front, 4))"),
+    "nested": _network(
+        _front(), output="Sum(Round(Round(front, 2), 3), ReplaceIndex(Round(front, 4), x, 0))"
+    ),
     "optional": _network(_front(), output="Sum(front, IfDefined(Offset(front, 3)))"),
     "recurrent": _network(_front(), recurrence("ahead", -2, "front"), output="ahead"),
     "bidirectional": _network(
@@ -68,9 +70,6 @@ CONFIGS = {
 
 
 def make_network(name, filename="net.raw"):
-    """With the same parameters in every numpy release."""
-    nnet = Nnet.from_config(CONFIGS[name])
-    for seed, array in enumerate(nnet.parameters()):
-        array[...] = 0.5 * randn(seed, *array.shape)
+    nnet = seeded_network(CONFIGS[name])
     nnet.write(filename)
     return nnet

@@ -15,7 +15,8 @@ _FIRST_WINDOW = 40
 def _computable_frames(wiring: Wiring, window: int) -> Mask:
     """Row s tells which outputs can be had from `window` frames of input that start at frame s."""
     nnet, modulus = wiring.nnet, wiring.nnet.modulus
-    shifts = np.arange(modulus)[:, None]  # each is tried as a sequence of its own
+    # Each is tried as a sequence of its own. Like Kaldi, this tries one beyond the period.
+    shifts = np.arange(modulus + 1)[:, None]
 
     def frames(start: int) -> Keys:
         return pack(make_indexes(shifts, shifts + np.arange(start, window)))
@@ -24,7 +25,7 @@ def _computable_frames(wiring: Wiring, window: int) -> Mask:
     if "ivector" in nnet.input_names:
         supplied[nnet.node_index("ivector")] = np.sort(frames(-modulus))
     found = Computability(wiring, supplied).available(nnet.node_index("output"), frames(0))
-    return found.reshape(modulus, window)
+    return found.reshape(-1, window)
 
 
 def simple_context(nnet: Nnet) -> tuple[int, int]:

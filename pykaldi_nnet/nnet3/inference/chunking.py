@@ -13,7 +13,7 @@ import numpy as np
 from pykaldi_nnet.logs import log
 from pykaldi_nnet.nnet3.compiler.context import simple_context
 from pykaldi_nnet.nnet3.inference.options import BatchOptions, ChunkOptions
-from pykaldi_nnet.nnet3.inference.reach import UNUSED, reach
+from pykaldi_nnet.nnet3.inference.reach import UNUSED, reach, true_period
 from pykaldi_nnet.nnet3.inference.runner import Piece, Shape, Task, U
 from pykaldi_nnet.nnet3.inference.utterances import Utterance
 from pykaldi_nnet.nnet3.network import Nnet
@@ -113,8 +113,8 @@ class Chunker:
 
     def _cuts_are_free(self) -> bool:
         margins = np.array([self._margins(False, False), self._margins(True, True)])
-        # nnet3-compute-batch may start its last chunk out of step with the network's period.
-        in_step = not self._batching or self._period == self._step
+        # Chunks must start in step with the network; nnet3-compute-batch's last starts anywhere.
+        in_step = (self._step if self._batching else self._period) % true_period(self._nnet) == 0
         return in_step and bool((margins >= self._reach).all())
 
     def _chunks(self, utterance: Utterance, size: int) -> Iterator[Task[Utterance]]:

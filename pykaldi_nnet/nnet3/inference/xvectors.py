@@ -24,7 +24,7 @@ from pykaldi_nnet.nnet3.inference.chunking import Span, windows
 from pykaldi_nnet.nnet3.inference.frames import checked
 from pykaldi_nnet.nnet3.inference.freezing import cut_off, freeze
 from pykaldi_nnet.nnet3.inference.options import RunOptions, XvectorOptions
-from pykaldi_nnet.nnet3.inference.reach import UNUSED, Reach, reach
+from pykaldi_nnet.nnet3.inference.reach import UNUSED, Reach, reach, true_period
 from pykaldi_nnet.nnet3.inference.runner import Piece, Runner, Shape, Task
 from pykaldi_nnet.nnet3.inference.utterances import Utterance, Utterances
 from pykaldi_nnet.nnet3.network import ComponentNode, DescriptorNode, Nnet, OutputNode
@@ -81,7 +81,7 @@ def _halves(nnet: Nnet, device: Device) -> _Halves | None:
     """None unless the output sees the input only through one pooling of frame-level statistics."""
     sums = _only_node(nnet, StatisticsExtractionComponent)
     pool = _only_node(nnet, StatisticsPoolingComponent)
-    if sums is None or pool is None or nnet.modulus != 1:
+    if sums is None or pool is None or true_period(nnet) != 1:
         return None
     extraction, pooling = nnet.component_of(sums), nnet.component_of(pool)
     summed, pooled = nnet.nodes[sums - 1], nnet.nodes[pool - 1]
