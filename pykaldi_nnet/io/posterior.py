@@ -121,12 +121,8 @@ def _cells(posterior: Posterior) -> NDArray[np.int32]:
     counts, labels, bits = posterior.counts, posterior.labels, posterior.weights.view(np.int32)
     if len(counts) and (counts == counts[0]).all():
         cells = np.empty((len(counts), 1 + 2 * int(counts[0])), np.int32)
-        shape = len(counts), counts[0]
-        cells[:, 0], cells[:, 1::2], cells[:, 2::2] = (
-            counts,
-            labels.reshape(shape),
-            bits.reshape(shape),
-        )
+        cells[:, 0] = counts
+        cells[:, 1::2], cells[:, 2::2] = (part.reshape(len(counts), -1) for part in (labels, bits))
         return cells.ravel()
     return np.insert(np.column_stack([labels, bits]).ravel(), 2 * posterior.starts[:-1], counts)
 

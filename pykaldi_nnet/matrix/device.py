@@ -45,7 +45,9 @@ def empty(like: Array, *shape: int) -> Array:
         array: Array = xp.empty(shape, dtype)
         return array
     memory = np.empty(size + _CACHE_LINE, np.uint8)
-    return np.ndarray(shape, dtype, memory, -addressof(c_char.from_buffer(memory.data)) % _CACHE_LINE)
+    return np.ndarray(
+        shape, dtype, memory, -addressof(c_char.from_buffer(memory.data)) % _CACHE_LINE
+    )
 
 
 def zeros(like: Array, *shape: int) -> Array:
