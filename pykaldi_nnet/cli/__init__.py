@@ -26,14 +26,26 @@ def load_tool(name: str) -> "Tool":
 
 
 def _keep_freed_memory() -> None:
-    """Have glibc reuse large blocks; by default each minibatch would fault its pages in anew."""
-    if sys.platform == "linux":
-        import ctypes
+    """Have glibc reuse large blocks; by default each minibatch would fault its pages in anew.
 
-        trim_threshold, mmap_threshold = -1, -3
-        if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
-            mallopt(mmap_threshold, 1 << 25)
-            mallopt(trim_threshold, 1 << 28)
+    The first stretch of that heap gets huge pages, which keep weights evenly spread in the cache.
+    """
+    if sys.platform != "linux":
+        return
+    import ctypes
+
+    libc = ctypes.CDLL(None)
+    if hasattr(libc, "mallopt"):
+        trim_threshold, mmap_threshold, huge_pages, block = -1, -3, 14, 1 << 25
+        libc.mallopt(mmap_threshold, block)
+        libc.mallopt(trim_threshold, 8 * block)
+        libc.malloc.restype = ctypes.c_void_p
+        blocks = [libc.malloc(block - (1 << 16)) for _ in range(6)]
+        if all(blocks):
+            start = min(blocks) & -os.sysconf("SC_PAGESIZE")
+            libc.madvise(ctypes.c_void_p(start), ctypes.c_size_t(max(blocks) - start), huge_pages)
+        for address in blocks:
+            libc.free(ctypes.c_void_p(address))
 
 
 def _terminate(number: int, _: object) -> NoReturn:
@@ -48,8 +60,8 @@ def main() -> NoReturn:
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, _terminate)
     _keep_freed_memory()
-    # Idle BLAS threads spin for 2^21 cycles, not 2^28: they would take cores from other work.
-    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "21")
+    # Idle BLAS threads spin for 2^16 cycles, not 2^28: they would take cores from other work.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")
     gc.disable()  # imports make no garbage, and collecting during them is a tenth of their time
     tool = load_tool(name)
     gc.freeze()

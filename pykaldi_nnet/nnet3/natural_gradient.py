@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pykaldi_nnet.matrix.blas import add_scaled, gemm
+from pykaldi_nnet.matrix.block_sums import sum_blocks
 from pykaldi_nnet.matrix.device import Array, beside, empty, to_host
 from pykaldi_nnet.matrix.reductions import column_sum
-from pykaldi_nnet.nnet3.block_sums import sum_blocks
 from pykaldi_nnet.nnet3.rows import Rows
 
 _EPSILON = 1e-10  # floors d and ρ

@@ -8,10 +8,10 @@ from pykaldi_nnet.errors import require
 from pykaldi_nnet.io.codec import DOUBLE
 from pykaldi_nnet.io.fields import field
 from pykaldi_nnet.matrix import activations
+from pykaldi_nnet.matrix.block_sums import sum_blocks
 from pykaldi_nnet.matrix.device import Array, namespace, to_host, zeros
 from pykaldi_nnet.matrix.fusion import Kernel, fused
 from pykaldi_nnet.matrix.reductions import column_dot, column_sum, row_sum
-from pykaldi_nnet.nnet3.block_sums import sum_blocks
 from pykaldi_nnet.nnet3.component import Call, Property, SameDim
 from pykaldi_nnet.nnet3.declare import COUNT, NON_NEGATIVE, SUMS, option, require_multiple, unless
 from pykaldi_nnet.nnet3.summaries import settings, summarize_vector

@@ -10,10 +10,10 @@ from pykaldi_nnet.io.codec import BOOL, DOUBLE
 from pykaldi_nnet.io.fields import field
 from pykaldi_nnet.logs import log
 from pykaldi_nnet.matrix import cu
+from pykaldi_nnet.matrix.block_sums import sum_blocks
 from pykaldi_nnet.matrix.device import Array, beside, namespace
 from pykaldi_nnet.matrix.fusion import fused
 from pykaldi_nnet.matrix.reductions import column_dot, column_sum
-from pykaldi_nnet.nnet3.block_sums import sum_blocks
 from pykaldi_nnet.nnet3.component import Call, Component, Property, SameDim
 from pykaldi_nnet.nnet3.components.nonlinear import average
 from pykaldi_nnet.nnet3.components.scaling import IN_PLACE, contiguous_if, scale_and_shift
