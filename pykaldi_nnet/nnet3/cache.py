@@ -70,7 +70,7 @@ class CachingCompiler:
 
     def read(self, filename: Filename, *, missing_ok: bool = True) -> None:
         """Take over a file's computations, unless they were optimised with other options."""
-        from pykaldi_nnet.nnet3.passes.checker import check
+        from pykaldi_nnet.nnet3.passes.checker import check, check_serves
 
         if missing_ok and is_plain_file(name := os.fspath(filename)) and not os.path.exists(name):
             log.warning("There is no cache %s yet, so requests are compiled afresh", name)
@@ -83,6 +83,7 @@ class CachingCompiler:
         for number, (request, computation) in enumerate(entries, 1):
             with located(f"{label(filename)}: computation {number} does not fit the network"):
                 check(computation, self.nnet)
+                check_serves(computation, request, self.nnet)
             self._insert(request, computation)
 
     def write(self, filename: Filename, *, binary: bool = True) -> None:

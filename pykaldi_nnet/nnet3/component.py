@@ -68,6 +68,10 @@ class Precomputed(Record):
         super().__init_subclass__()
         cls.types[cls.__name__] = cls
 
+    def fits(self, component: Any, inputs: int, outputs: int, backward: bool) -> bool:
+        """Whether it can serve this many rows, in this direction. One from a file may not."""
+        raise NotImplementedError
+
 
 @dataclass(slots=True)
 class Call:
@@ -152,6 +156,15 @@ class Component(Record):
 
     def info(self) -> str:
         return f"{self.type}, input-dim={self.input_dim}, output-dim={self.output_dim}"
+
+    def weights(self) -> list[Array]:
+        """The parameters, and the fixed arrays that the output depends on."""
+        fixed = [
+            getattr(self, name)
+            for name, declared in self.fields.items()
+            if declared.on_device and not declared.trainable and name not in self.statistics
+        ]
+        return [*self.parameters(), *(array for array in fixed if array is not None)]
 
     # Which rows: only for components that are not simple
 

@@ -48,6 +48,11 @@ def unpack(keys: Keys) -> Indexes:
     return make_indexes(keys % MAX_N, np.where(t == -MAX_T, NO_TIME, t), x)
 
 
+def lists_rows(numbers: NDArray[np.int32], count: int, rows: int) -> bool:
+    """Whether these are `count` row numbers of a matrix with so many rows."""
+    return len(numbers) == count and bool(((numbers >= 0) & (numbers < rows)).all())
+
+
 def positions(wanted: Indexes, among: Indexes) -> NDArray[np.intp]:
     """The row of `among` that holds each wanted index, or -1."""
     if not len(among):

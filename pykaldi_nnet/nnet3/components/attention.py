@@ -39,6 +39,13 @@ def _write_grid(writer: Writer, grid: Grid) -> None:
 class RestrictedAttentionComponentPrecomputedIndexes(Precomputed):
     grid: Grid = field(Codec(_read_grid, _write_grid), "<Io>")
 
+    def fits(self, component: Any, inputs: int, outputs: int, backward: bool) -> bool:
+        images, step = self.grid.images, self.grid.inputs.step
+        if min(images, step) < 1 or component.time_stride % step:
+            return False
+        shift: int = component.time_stride // step * images
+        return inputs - outputs == shift * int(component.width - 1)
+
 
 def _put(target: Array, values: Array, add: bool) -> None:
     if add:

@@ -16,7 +16,7 @@ from pykaldi_nnet.matrix.row_lists import Resident
 from pykaldi_nnet.nnet3.component import Call, Dependencies, Precomputed, Property, SameDim
 from pykaldi_nnet.nnet3.components.scaling import IN_PLACE
 from pykaldi_nnet.nnet3.declare import COUNT, PROPORTION, option, require_multiple, unless
-from pykaldi_nnet.nnet3.indexes import Indexes, N, T
+from pykaldi_nnet.nnet3.indexes import Indexes, N, T, lists_rows
 from pykaldi_nnet.nnet3.summaries import settings
 from pykaldi_nnet.nnet3.time_grid import at_offsets
 
@@ -112,6 +112,11 @@ class GeneralDropoutComponentPrecomputedIndexes(Precomputed):
     num_mask_rows: int = field(COUNT, "<NumMaskRows>")
     indexes: Array = field(INT_VECTOR, "<Indexes>")
     """The mask's row for each block of each row."""
+
+    def fits(self, component: Any, inputs: int, outputs: int, backward: bool) -> bool:
+        blocks = component.dim // component.block_dim
+        masks = self.num_mask_rows // blocks
+        return inputs == outputs >= masks and lists_rows(self.indexes[::blocks], outputs, masks)
 
     @functools.cached_property
     def resident(self) -> Resident:
@@ -221,6 +226,10 @@ _LISTS = Codec(
 class SpecAugmentTimeMaskComponentPrecomputedIndexes(Precomputed):
     sequences: list[Array] = field(_LISTS, "<Indexes>")
     """The rows of each sequence, in order of time."""
+
+    def fits(self, component: Any, inputs: int, outputs: int, backward: bool) -> bool:
+        rows = np.sort(np.concatenate([np.zeros(0, int), *self.sequences]))
+        return inputs == outputs and np.array_equal(rows, np.arange(outputs))
 
 
 class SpecAugmentTimeMaskComponent(_Masking):

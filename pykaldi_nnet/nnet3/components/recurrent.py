@@ -162,6 +162,9 @@ class BackpropTruncationComponentPrecomputedIndexes(Precomputed):
     """-1 for the rows at which a large derivative is dropped, and 0 for the others."""
     zeroing_sum: float = field(FLOAT, "<ZeroingSum>")
 
+    def fits(self, component: Any, inputs: int, outputs: int, backward: bool) -> bool:
+        return inputs == outputs and (not backward or len(self.zeroing) == outputs)
+
     @functools.cached_property
     def boundaries(self) -> Resident:
         return Resident(self.zeroing != 0)

@@ -12,7 +12,7 @@ from pykaldi_nnet.matrix.row_lists import Resident
 from pykaldi_nnet.nnet3.component import Call, Component, Dependencies, Precomputed, Property
 from pykaldi_nnet.nnet3.components.constant_function import ConstantRows
 from pykaldi_nnet.nnet3.declare import COUNT, option, require_multiple
-from pykaldi_nnet.nnet3.indexes import Indexes, X, positions
+from pykaldi_nnet.nnet3.indexes import Indexes, X, lists_rows, positions
 from pykaldi_nnet.nnet3.time_grid import at_offsets
 
 
@@ -30,6 +30,12 @@ class ConstantComponent(ConstantRows):
 class DistributeComponentPrecomputedIndexes(Precomputed):
     pairs: Array = field(INT_PAIRS, "<Pairs>")
     """For each output row, the input's row and first column."""
+
+    def fits(self, component: Any, inputs: int, outputs: int, backward: bool) -> bool:
+        rows, columns = self.pairs.T
+        return lists_rows(rows, outputs, inputs) and lists_rows(
+            columns, outputs, component.input_dim
+        )
 
     @functools.cached_property
     def resident(self) -> Resident:

@@ -16,7 +16,7 @@ from pykaldi_nnet.matrix.fusion import fused
 from pykaldi_nnet.matrix.row_lists import Resident, RowRanges
 from pykaldi_nnet.nnet3.component import Call, Component, Dependencies, Precomputed, Property
 from pykaldi_nnet.nnet3.declare import COUNT, limited, option, require_multiple
-from pykaldi_nnet.nnet3.indexes import Indexes, N, T, X
+from pykaldi_nnet.nnet3.indexes import Indexes, N, T, X, lists_rows
 from pykaldi_nnet.nnet3.time_grid import at_offsets, check_reach
 
 _NATURAL = limited(INT, lambda value: value >= 0, "an integer that is not negative")
@@ -46,10 +46,20 @@ class _OverTime(Component, abstract=True):
         return first, second
 
 
+def _are_ranges(ranges: Array, count: int, rows: int) -> bool:
+    starts, stops = ranges.T
+    return lists_rows(starts, count, rows) and bool(((starts <= stops) & (stops <= rows)).all())
+
+
 class StatisticsExtractionComponentPrecomputedIndexes(Precomputed):
     forward_indexes: Array = field(INT_PAIRS, "<ForwardIndexes>")
     counts: Array = field(VECTOR, "<Counts>")
     backward_indexes: Array = field(INT_VECTOR, "<BackwardIndexes>")
+
+    def fits(self, component: Any, inputs: int, outputs: int, backward: bool) -> bool:
+        if backward:
+            return lists_rows(self.backward_indexes, inputs, outputs)
+        return len(self.counts) == outputs and _are_ranges(self.forward_indexes, outputs, inputs)
 
     @functools.cached_property
     def prepared(self) -> tuple[RowRanges, Resident, Resident]:
@@ -141,6 +151,10 @@ class StatisticsExtractionComponent(_OverTime):
 class StatisticsPoolingComponentPrecomputedIndexes(Precomputed):
     forward_indexes: Array = field(INT_PAIRS, "<ForwardIndexes>")
     backward_indexes: Array = field(INT_PAIRS, "<BackwardIndexes>")
+
+    def fits(self, component: Any, inputs: int, outputs: int, backward: bool) -> bool:
+        users_fit = not backward or _are_ranges(self.backward_indexes, inputs, outputs)
+        return users_fit and _are_ranges(self.forward_indexes, outputs, inputs)
 
     @functools.cached_property
     def prepared(self) -> tuple[RowRanges, RowRanges]:

@@ -25,7 +25,7 @@ from pykaldi_nnet.nnet3.declare import (
     option,
     param,
 )
-from pykaldi_nnet.nnet3.indexes import Indexes
+from pykaldi_nnet.nnet3.indexes import Indexes, lists_rows
 from pykaldi_nnet.nnet3.natural_gradient import Preconditioner, update_affine
 from pykaldi_nnet.nnet3.rows import Rows
 from pykaldi_nnet.nnet3.summaries import parameter_stats, settings
@@ -48,6 +48,10 @@ class TdnnComponentPrecomputedIndexes(Precomputed):
 
     row_stride: int = field(COUNT, "<RowStride>")
     row_offsets: Array = field(INT_VECTOR, "<RowOffsets>")
+
+    def fits(self, component: Any, inputs: int, outputs: int, backward: bool) -> bool:
+        room = inputs - (outputs - 1) * self.row_stride
+        return lists_rows(self.row_offsets, len(component.time_offsets), room)
 
     def parts(self, matrix: Array, rows: int) -> list[Array]:
         return [matrix[start :: self.row_stride][:rows] for start in self.row_offsets.tolist()]

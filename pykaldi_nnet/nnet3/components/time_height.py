@@ -1,5 +1,6 @@
 """Convolution over time and one more axis, the height. A row holds each height's filters."""
 
+from operator import attrgetter
 from typing import Any, Self
 
 import numpy as np
@@ -33,6 +34,18 @@ from pykaldi_nnet.nnet3.time_grid import at_offsets
 
 class TimeHeightConvolutionComponentPrecomputedIndexes(Precomputed):
     plan: Plan = field(PLAN, "<Computation>")
+
+    def fits(self, component: Any, inputs: int, outputs: int, backward: bool) -> bool:
+        plan, shape = self.plan, component.filter
+        sizes = plan.times_in * plan.images * plan.height_in, plan.times_out * plan.images
+        kept = attrgetter("filters_in", "filters_out", "height_out")
+        return bool(
+            kept(plan) == kept(shape)
+            and sizes == (inputs * shape.height_in, outputs)
+            and sum(len(step.height_map) for step in plan.steps) == shape.heights().size
+            and plan.scratch_rows >= 0
+            and plan.convolution
+        )
 
 
 def _offsets(line: ConfigLine) -> list[tuple[int, ...]]:

@@ -17,6 +17,7 @@ from pykaldi_nnet.nnet3.passes.analysis import (
     least,
 )
 from pykaldi_nnet.nnet3.passes.editing import TABLE_OPERAND, table_of
+from pykaldi_nnet.nnet3.request import ComputationRequest
 
 
 def check(computation: Computation, nnet: Nnet) -> None:
@@ -41,6 +42,24 @@ def check(computation: Computation, nnet: Nnet) -> None:
         raise NnetError(
             f"command c{first_read[cell]} reads m{cells.matrix[cell]} before it is written"
         )
+
+
+def check_serves(computation: Computation, request: ComputationRequest, nnet: Nnet) -> None:
+    """Refuse a sound computation that exchanges other matrices than the request asks for."""
+    found = {
+        (c.op, nnet.nodes[c.node].name, computation.submatrices[c.arg1].rows)
+        for c in computation.commands
+        if c.op in (Op.ACCEPT_INPUT, Op.PROVIDE_OUTPUT)
+    }
+    values, derivatives = set(), set()
+    for ios, forward, backward in [
+        (request.inputs, Op.ACCEPT_INPUT, Op.PROVIDE_OUTPUT),
+        (request.outputs, Op.PROVIDE_OUTPUT, Op.ACCEPT_INPUT),
+    ]:
+        values |= {(forward, io.name, len(io.indexes)) for io in ios if len(io.indexes)}
+        derivatives |= {(backward, io.name, len(io.indexes)) for io in ios if io.has_deriv}
+    for _, name, _ in sorted((found - derivatives) ^ values):
+        raise NnetError(f"the computation and its request disagree about {name}")
 
 
 def _refuse_any(kind: str, wrong: Any, fault: str) -> None:
@@ -167,6 +186,11 @@ class _Operands:
         require(
             type(data) is wanted, f"the precomputed indexes are not those of a {component.type}"
         )
+        if data is not None and all(heights):
+            require(
+                data.fits(component, min(heights[0]), min(heights[1]), command.op in BACKPROPS),
+                f"the precomputed indexes do not fit the rows of the {component.type}",
+            )
         return flags
 
     def propagate(self, command: Command) -> None:
