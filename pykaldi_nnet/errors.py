@@ -7,6 +7,14 @@ from contextlib import contextmanager
 class NnetError(Exception):
     """Bad input, or a fault outside the program. The message names the cause."""
 
+    status = 255
+
+
+class NothingDoneError(NnetError):
+    """No input was usable, for which Kaldi's exit status is 1."""
+
+    status = 1
+
 
 @contextmanager
 def located(place: str) -> Iterator[None]:

@@ -7,6 +7,7 @@ from typing import Annotated
 import numpy as np
 
 from pykaldi_nnet.cli.terminal import progress
+from pykaldi_nnet.errors import NothingDoneError
 from pykaldi_nnet.logs import log
 from pykaldi_nnet.nnet3.egs.records import Record, RecordWriter
 from pykaldi_nnet.nnet3.egs.sampling import dealt
@@ -16,8 +17,8 @@ Seed = Annotated[int, "Seed for the random choices"]
 
 def write_examples(
     batches: Iterable[list[Record]], *wspecifiers: str, rng: "np.random.Generator | None" = None
-) -> int:
-    """Write to the tables in turn, or at random with `rng`, and return the exit status."""
+) -> None:
+    """Write to the tables in turn, or at random with `rng`."""
     count = 0
     with ExitStack() as stack, progress("Writing", "examples") as advance:
         writers = [stack.enter_context(RecordWriter(name)) for name in wspecifiers]
@@ -29,7 +30,5 @@ def write_examples(
             count += len(records)
             advance(len(records))
     if not count:
-        log.error("There were no examples to write")
-        return 1
+        raise NothingDoneError("there were no examples to write")
     log.info("Wrote %d examples", count)
-    return 0

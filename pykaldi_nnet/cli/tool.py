@@ -26,6 +26,7 @@ from pykaldi_nnet.cli.options import (
     option_name,
 )
 from pykaldi_nnet.errors import NnetError
+from pykaldi_nnet.io.files import outputs_together
 from pykaldi_nnet.logs import KaldiFormatter, log, verbosity
 
 
@@ -144,10 +145,10 @@ class Tool:
         if standard.print_args:
             print(shlex.join([self.name, *argv]), "", file=sys.stderr)
         # Results are checked for NaN where the cause can be named, so numpy need not warn.
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), outputs_together():
             np.setbufsize(512)  # larger buffers make numpy copy the operands that it broadcasts
             status = self.function(*self._bind(positionals), **keywords(self.function, values))
-        sys.stdout.flush()
+            sys.stdout.flush()
         return status or 0
 
     @contextmanager
@@ -180,7 +181,7 @@ class Tool:
                 return 128 + signal.SIGPIPE
             except Exception as error:
                 log.error("%s", _explain(error), exc_info=log.isEnabledFor(verbosity(1)))
-                return 255
+                return error.status if isinstance(error, NnetError) else NnetError.status
 
 
 def _explain(error: Exception) -> str:

@@ -1,8 +1,10 @@
 """A codec pairs the reading and the writing of one kind of value."""
 
+import math
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
+from pykaldi_nnet.errors import require
 from pykaldi_nnet.io.stream import Reader, Writer, parse_bool, parse_float, parse_int, single
 
 T = TypeVar("T")
@@ -22,8 +24,13 @@ class Codec(Generic[T]):
         self.parse = parse
 
 
+def _parse_setting(text: str) -> float:
+    require(not math.isnan(value := parse_float(text)), "expected a number, not NaN")
+    return single(value)
+
+
 INT = Codec(Reader.int32, Writer.int32, parse_int)
-FLOAT = Codec(Reader.float32, Writer.float32, lambda text: single(parse_float(text)))
+FLOAT = Codec(Reader.float32, Writer.float32, _parse_setting)
 DOUBLE = Codec(Reader.float64, Writer.float64, parse_float)
 BOOL = Codec(Reader.boolean, Writer.boolean, parse_bool)
 TOKEN = Codec(Reader.token, Writer.token, str)

@@ -7,6 +7,7 @@ import stat
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from typing import IO, Any, TypeVar
 
 from pykaldi_nnet.errors import NnetError, located, require, shown
@@ -23,6 +24,7 @@ _SPECIFIER = re.compile(r"(\w+,)*(ark|scp)(,\w+)*:")
 _DESCRIPTOR = re.compile(r"/dev/(stdout|stderr|fd/)|/proc/")
 _BROKEN_PIPE = (-signal.SIGPIPE, 128 + signal.SIGPIPE)
 _PIPE_BYTES, _BUFFER_BYTES = 1 << 20, 1 << 16
+_held_back: ContextVar[list[tuple[str, str]] | None] = ContextVar("held_back", default=None)
 
 
 def label(filename: Filename) -> str:
@@ -127,6 +129,22 @@ def _write_command(command: str) -> Iterator[IO[bytes]]:
 
 
 @contextmanager
+def outputs_together() -> Iterator[None]:
+    """The regular files written inside all take their places at the end, or none of them does."""
+    renames: list[tuple[str, str]] = []
+    token = _held_back.set(renames)
+    try:
+        yield
+        for partial, path in renames:
+            os.replace(partial, path)
+    finally:
+        _held_back.reset(token)
+        for partial, _ in renames:
+            with suppress(FileNotFoundError):
+                os.unlink(partial)
+
+
+@contextmanager
 def _replace(path: str) -> Iterator[IO[bytes]]:
     """Write beside `path`, and take its place only once all is written."""
     path = os.path.realpath(path)
@@ -137,10 +155,14 @@ def _replace(path: str) -> Iterator[IO[bytes]]:
             with suppress(FileNotFoundError):
                 os.chmod(partial, stat.S_IMODE(os.stat(path).st_mode))
             yield stream
-        os.replace(partial, path)
-    finally:
+        if (renames := _held_back.get()) is None:
+            os.replace(partial, path)
+        else:
+            renames.append((partial, path))
+    except BaseException:
         with suppress(FileNotFoundError):
             os.unlink(partial)
+        raise
 
 
 def is_plain_file(name: str) -> bool:
@@ -204,6 +226,8 @@ def read_lines(filename: Filename) -> Iterator[tuple[int, str]]:
                 kind = recognise(line) or f"binary data ({shown(line)})"
                 raise NnetError(f"expected text on line {number}, but this is {kind}")
             if line := line.strip():
+                if b"\r" in line:
+                    raise NnetError(f"line {number}: lines must end in LF or CRLF, not in CR alone")
                 yield number, decode(line)
 
 

@@ -1,8 +1,11 @@
 """Tell the user what a file is, when it is not what a tool needs."""
 
+import re
+
 from pykaldi_nnet.errors import NnetError
 from pykaldi_nnet.io.stream import BINARY_MARK, Reader
 
+_KEYED = re.compile(rb"[!-~]+ " + BINARY_MARK)
 _KINDS = {
     b"RIFF": "WAV audio; compute features from it first (compute-fbank-feats, compute-mfcc-feats)",
     b"fLaC": "FLAC audio; compute features from it first",
@@ -20,6 +23,7 @@ _KINDS = {
     b"<DIMENSION>": "a GMM; use Kaldi's gmm-* tools",
     b"<DiagGMM>": "a GMM; use Kaldi's gmm-global-* tools",
     b"<Nnet3Eg>": "an nnet3 training example",
+    b"ContextDependency": "a decision tree; nnet3-am-init takes one together with a topology",
     b"FM ": "a matrix",
     b"DM ": "a matrix",
     b"CM ": "a compressed matrix",
@@ -38,6 +42,10 @@ def mistaken(reader: Reader, wanted: str) -> NnetError:
     """The refusal for a stream that does not go on with `wanted`."""
     if kind := recognise(reader.peek(32)):
         return NnetError(f"expected {wanted}, but this is {kind}")
+    if reader.offset == 0 and _KEYED.match(reader.peek(256)):
+        return NnetError(
+            f"expected {wanted}, but this is an archive, with a key before each object"
+        )
     if reader.offset == 0 and not reader.peek():
         return NnetError(f"expected {wanted}, but the input is empty")
     return reader.unexpected(wanted)

@@ -169,8 +169,9 @@ class Nnet:
 
     @classmethod
     def from_prototype(cls, filename: Filename, rng: "np.random.Generator") -> "Nnet":
-        components = []
-        for number, line in read_lines(filename):
+        components, lines = [], list(read_lines(filename))
+        require(lines, f"{label(filename)}: the prototype is empty")
+        for number, line in lines:
             if line.split()[0] not in ("<NnetProto>", "</NnetProto>"):
                 log.log(verbosity(1), "%s", line)
                 with located(f"{label(filename)}: line {number}"):

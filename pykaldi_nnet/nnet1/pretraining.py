@@ -1,7 +1,7 @@
 """Training a restricted Boltzmann machine by one-step contrastive divergence."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import reduce
 from itertools import chain
@@ -81,6 +81,7 @@ class Unlabelled:
     max_frames: int
     done: int = 0
     skipped: int = 0
+    last_key: str = ""
 
     def _utterances(self) -> Iterator[_Rows]:
         for number in range(1, self.passes + 1):
@@ -88,7 +89,7 @@ class Unlabelled:
             before = self.done
             for key, features in read_table(self.features, MATRIX):
                 if 0 < len(features) <= self.max_frames:
-                    self.done += 1
+                    self.done, self.last_key = self.done + 1, key
                     yield _Rows(self.front_end(key, features))
                 else:
                     self.skipped += 1
@@ -185,19 +186,23 @@ class ContrastiveDivergence:
         self._runs = [_HiddenUnits(rbm, run, seeded(seed + n, xp)) for n, run in enumerate(runs)]
         self._bias_velocity = zeros(rbm.visible_bias, rbm.input_dim)
 
-    def train(self, minibatches: Iterable[Array], advance: Callable[[int], None]) -> None:
-        for data in minibatches:
-            self._step(data)
+    def train(
+        self, source: Unlabelled, shuffling: Shuffling, advance: Callable[[int], None]
+    ) -> None:
+        for data in source.minibatches(shuffling):
+            if not self._step(data):
+                raise self._diverged(source)
             self.frames += len(data)
             self._follow_schedule()
             advance(len(data))
         if not all(map(all_finite, self.rbm.arrays)):
-            raise self._diverged()
+            raise self._diverged(source)
 
-    def _diverged(self) -> NnetError:
+    def _diverged(self, source: Unlabelled) -> NnetError:
         return NnetError(
-            f"training diverged after {self.frames} frames, though the features are finite; lower "
-            "--learn-rate, and give Gaussian units features of unit variance"
+            f"training diverged after {self.frames} frames, on utterances up to {source.last_key}, "
+            "though the features are finite; lower --learn-rate, "
+            "and give Gaussian units features of unit variance"
         )
 
     def _follow_schedule(self) -> None:
@@ -217,21 +222,23 @@ class ContrastiveDivergence:
             for run in self._runs:
                 method(run, *arguments)
 
-    def _step(self, data: Array) -> None:
+    def _step(self, data: Array) -> bool:
+        """Learn from a minibatch, unless its error is not finite; return whether it is."""
         rbm = self.rbm
         self._on_each_run(_HiddenUnits.sample, data)
         echo = reduce(iadd, (run.echo for run in self._runs))
         model = activate(echo, rbm.visible_bias, rbm.visible_type)
         error = data - model
         if not self.loss.add_error(error):
-            raise self._diverged()
+            return False
         if rbm.visible_type == "gauss" and (wanted := _spread(data)) * 2 < (got := _spread(model)):
             self._calm(wanted / got)
-            return
+            return True
         visible, decay = namespace(data).concatenate([data, model]), self.schedule.l2_penalty
         self._on_each_run(_HiddenUnits.learn, visible, self.rate, self.momentum, decay)
         push = self.rate / len(data) * column_sum(error)
         _accelerate(rbm.visible_bias, self._bias_velocity, push, self.momentum)
+        return True
 
     def _calm(self, scale: float) -> None:
         """A reconstruction that spreads much more than the data is how weights start to explode."""

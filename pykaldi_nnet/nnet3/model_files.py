@@ -8,10 +8,11 @@ from numpy.typing import NDArray
 from pykaldi_nnet.errors import NnetError, located, require
 from pykaldi_nnet.io.arrays import VECTOR
 from pykaldi_nnet.io.codec import Codec
-from pykaldi_nnet.io.files import Filename, read_object, write_object
+from pykaldi_nnet.io.files import Filename, label, read_object, write_object
 from pykaldi_nnet.io.signatures import mistaken
 from pykaldi_nnet.io.stream import Reader, Writer, decode, encode
 from pykaldi_nnet.logs import log
+from pykaldi_nnet.matrix.device import CPU, Device, all_finite
 from pykaldi_nnet.nnet3.building import node_lines, with_nodes
 from pykaldi_nnet.nnet3.component import COMPONENT, Component
 from pykaldi_nnet.nnet3.hmm.transitions import TRANSITION_MODEL, TransitionModel
@@ -50,11 +51,11 @@ def _read_raw(reader: Reader) -> Nnet:
         if reader.peek(9).startswith((b"input-", b"component", b"output-", b"#")):
             raise NnetError("this is a config file; nnet3-init makes a model from it")
         raise mistaken(reader, "an nnet3 model")
-    if reader.peek() in (b"\r", b"\n"):
-        reader.line()
-    lines = []  # the graph is text in binary files too, up to a blank line
-    while not reader.peek(15).startswith(b"<NumComponents>") and (line := reader.line().strip()):
-        lines.append(decode(line))
+    reader.skip_space()
+    lines = []  # the graph is text in binary files too
+    while reader.peek() not in (b"<", b""):
+        lines.append(decode(reader.line().strip()))
+        reader.skip_space()
     reader.expect("<NumComponents>")
     components: dict[str, Component] = {}
     for _ in range(reader.count()):
@@ -85,8 +86,8 @@ def _write_raw(writer: Writer, nnet: Nnet) -> None:
 def _read_acoustic(reader: Reader) -> AcousticModel:
     require(
         reader.peek_token() != "<Nnet3>",
-        "this is a raw network, with no transition model; use the tool without 'am' in its name, "
-        "or add one with nnet3-am-init",
+        "this is a raw network, with no transition model; nnet3-am-init adds one, "
+        "which --use-priors and the nnet3-am-* tools need",
     )
     transitions, nnet = TRANSITION_MODEL.read(reader), _read_raw(reader)
     for token in ("<LeftContext>", "<RightContext>"):  # both follow from the network
@@ -103,6 +104,11 @@ def _write_acoustic(writer: Writer, model: AcousticModel) -> None:
         model.nnet.is_simple,
         "an acoustic model needs nodes called input and output, and may also have ivector",
     )
+    with located("the model was not written"):
+        require(all_finite(model.priors), "the priors hold NaN or infinity")
+        require(
+            (model.transitions.log_probs < np.inf).all(), "the transitions hold NaN or infinity"
+        )
     left, right = simple_context(model.nnet)
     TRANSITION_MODEL.write(writer, model.transitions)
     _write_raw(writer, model.nnet)
@@ -125,6 +131,17 @@ ACOUSTIC_MODEL = Codec(_read_acoustic, _write_acoustic)
 
 def read_nnet(filename: Filename) -> Nnet:
     return read_object(filename, NNET)
+
+
+def require_finite(nnet: Nnet, filename: Filename) -> Nnet:
+    with located(label(filename)):
+        check_finite(nnet)
+    return nnet
+
+
+def read_model(filename: Filename, device: Device = CPU) -> Nnet:
+    """A network to run. Refusing NaN here keeps it from being blamed on the data or on training."""
+    return require_finite(read_nnet(filename), filename).to(device)
 
 
 def write_nnet(nnet: Nnet, filename: Filename, *, binary: bool = True) -> None:

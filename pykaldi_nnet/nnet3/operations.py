@@ -1,8 +1,10 @@
 """Arithmetic and settings that apply to a whole network, in place."""
 
+import math
 from collections.abc import Iterable
 
 from pykaldi_nnet.errors import NnetError, located, require
+from pykaldi_nnet.io.stream import single
 from pykaldi_nnet.matrix.device import Array, all_finite, namespace
 from pykaldi_nnet.nnet3.component import Component, Property
 from pykaldi_nnet.nnet3.network import Nnet
@@ -33,7 +35,7 @@ def check_compatible(nnet: Nnet, other: Nnet) -> None:
     require(count == wanted, f"it has {count} components, but the first network has {wanted}")
     for (name, theirs), mine in zip(other.named_components(), nnet.components, strict=True):
         if (found := _outline(theirs)) != (expected := _outline(mine)):
-            raise NnetError(f"{name} is a {found}, but the first network has a {expected}")
+            raise NnetError(f"{name} is {found}, but the first network has {expected}")
 
 
 def dot_products(nnet: Nnet, other: Nnet) -> list[float]:
@@ -49,7 +51,9 @@ def _dot(a: Array, b: Array) -> float:
 def weighted_sum(named: Iterable[tuple[str, Nnet]], weights: Iterable[float]) -> Nnet:
     """Add the networks up in the first. Their names are for refusals."""
     terms = zip(named, weights, strict=True)
-    (_, total), weight = next(terms)
+    (name, total), weight = next(terms)
+    with located(name):
+        check_finite(total)
     scale(total, weight)
     for (name, nnet), weight in terms:
         with located(name):
@@ -60,9 +64,17 @@ def weighted_sum(named: Iterable[tuple[str, Nnet]], weights: Iterable[float]) ->
 
 
 def check_finite(nnet: Nnet) -> None:
+    """All that shapes the output or a training step. Statistics that only inform may be NaN."""
     for name, component in nnet.named_components():
-        finite = all(map(all_finite, component.parameters()))
-        require(finite, f"the parameters of {name} hold NaN or infinity")
+        require(
+            all(map(all_finite, component.weights())),
+            f"the parameters of {name} hold NaN or infinity",
+        )
+        rate = getattr(component, "learning_rate", 0.0)
+        require(math.isfinite(single(rate)), f"the learning rate of {name} is {rate:g}")
+        if component.type == "BatchNormComponent":
+            sums = (getattr(component, each) for each in ("stats_sum", "stats_sumsq"))
+            require(all(map(all_finite, sums)), f"the statistics of {name} hold NaN or infinity")
 
 
 def set_learning_rate(nnet: Nnet, rate: float) -> None:

@@ -1,4 +1,5 @@
 from pykaldi_nnet.cli.tool import tool
+from pykaldi_nnet.errors import NothingDoneError
 from pykaldi_nnet.io.entries import ALIGNMENT
 from pykaldi_nnet.io.posterior import POSTERIOR, Posterior
 from pykaldi_nnet.io.tables import TableWriter, read_table
@@ -6,7 +7,7 @@ from pykaldi_nnet.logs import log
 
 
 @tool
-def ali_to_post(alignment_rspecifier: str, posterior_wspecifier: str) -> int:
+def ali_to_post(alignment_rspecifier: str, posterior_wspecifier: str) -> None:
     """Turn alignments into posteriors that give each frame's label the weight 1."""
     done = 0
     with TableWriter(posterior_wspecifier, POSTERIOR) as writer:
@@ -14,4 +15,5 @@ def ali_to_post(alignment_rspecifier: str, posterior_wspecifier: str) -> int:
             writer.write(key, Posterior.of_alignment(labels))
             done += 1
     log.info("Converted %d alignments.", done)
-    return 0 if done else 1
+    if not done:
+        raise NothingDoneError(f"there are no alignments in {alignment_rspecifier}")

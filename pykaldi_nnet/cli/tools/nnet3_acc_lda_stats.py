@@ -6,7 +6,7 @@ from pykaldi_nnet.cli.tool import tool
 from pykaldi_nnet.io.files import check_writable, open_output
 from pykaldi_nnet.io.stream import Writer
 from pykaldi_nnet.logs import log
-from pykaldi_nnet.nnet3.training.engine import read_model
+from pykaldi_nnet.nnet3.model_files import read_model
 from pykaldi_nnet.nnet3.training.lda import gather_lda_stats
 
 

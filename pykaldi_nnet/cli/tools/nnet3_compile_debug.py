@@ -8,7 +8,7 @@ from pykaldi_nnet.errors import require
 from pykaldi_nnet.io.files import read_object, write_object
 from pykaldi_nnet.nnet3.compiler.debugging import RequestOptions, compiled, trial_report
 from pykaldi_nnet.nnet3.computation_files import COMPUTATION
-from pykaldi_nnet.nnet3.network import Nnet
+from pykaldi_nnet.nnet3.model_files import read_model, read_nnet
 from pykaldi_nnet.nnet3.passes.options import OptimizeOptions
 from pykaldi_nnet.nnet3.request import REQUEST
 
@@ -32,7 +32,7 @@ def nnet3_compile_debug(
         not request or building == RequestOptions(),
         "--request cannot be combined with the options that build a request",
     )
-    nnet = Nnet.read(nnet_in)
+    nnet = read_model(nnet_in) if run else read_nnet(nnet_in)
     if not optimization.optimize:
         optimization = replace(optimization, memory_compression_level=0)
     result = compiled(nnet, read_object(request, REQUEST) if request else building, optimization)

@@ -17,8 +17,8 @@ def nnet3_compute(
     use_gpu: GpuChoice = "yes",
     cuda: CudaOptions,
     running: options.RunOptions,
-) -> int:
+) -> None:
     """Run a network on each utterance of a table, and write its output for every frame."""
     files = nnet_in, features_rspecifier, matrix_wspecifier
     device = select_device(use_gpu, tf32=cuda.cuda_use_tf32_compute)
-    return compute_frames(*files, device, chunking, ivectors, output, running)
+    compute_frames(*files, device, chunking, ivectors, output, running)

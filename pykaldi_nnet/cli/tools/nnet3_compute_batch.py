@@ -18,8 +18,8 @@ def nnet3_compute_batch(
     use_gpu: GpuChoice = "yes",
     cuda: CudaOptions,
     running: options.RunOptions,
-) -> int:
+) -> None:
     """Like nnet3-compute, but with chunks of one length: the last overlaps the one before."""
     files = nnet_in, features_rspecifier, matrix_wspecifier
     device = select_device(use_gpu, tf32=cuda.cuda_use_tf32_compute)
-    return compute_frames(*files, device, chunking, ivectors, output, running, batching)
+    compute_frames(*files, device, chunking, ivectors, output, running, batching)

@@ -7,7 +7,8 @@ from pykaldi_nnet.io.arrays import MATRIX
 from pykaldi_nnet.io.tables import TableWriter
 from pykaldi_nnet.logs import log
 from pykaldi_nnet.matrix.device import all_finite, select_device, to_host
-from pykaldi_nnet.nnet3.training.engine import Engine, read_model
+from pykaldi_nnet.nnet3.model_files import read_model
+from pykaldi_nnet.nnet3.training.engine import Engine
 from pykaldi_nnet.nnet3.training.minibatches import read_minibatches
 
 
@@ -33,4 +34,5 @@ def nnet3_compute_from_egs(
             require(all_finite(y), f"example {minibatch.key}: the output holds NaN or infinity")
             writer.write(minibatch.key, y)
             done += 1
+    require(done, f"{examples_rspecifier} holds no examples")
     log.info("Processed %d examples.", done)

@@ -1,11 +1,11 @@
 from typing import Annotated
 
 from pykaldi_nnet.cli.tool import tool
-from pykaldi_nnet.logs import log
+from pykaldi_nnet.errors import NothingDoneError
 from pykaldi_nnet.nnet3.collapse import collapse
+from pykaldi_nnet.nnet3.model_files import read_model
 from pykaldi_nnet.nnet3.operations import set_batchnorm_test_mode, set_dropout_test_mode
 from pykaldi_nnet.nnet3.training.diagnostics import DiagnosticOptions, Evaluator
-from pykaldi_nnet.nnet3.training.engine import read_model
 from pykaldi_nnet.nnet3.training.minibatches import read_minibatches
 
 
@@ -20,7 +20,7 @@ def nnet3_compute_prob(
     ] = True,
     dropout_test_mode: Annotated[bool, "Use no random masks"] = True,
     collapse_model: Annotated[bool, "Merge neighbouring linear components first"] = True,
-) -> int:
+) -> None:
     """Log a network's average objective and accuracy on some examples."""
     nnet = read_model(raw_model_in)
     if batchnorm_test_mode:
@@ -30,7 +30,5 @@ def nnet3_compute_prob(
     evaluator = Evaluator(nnet := collapse(nnet) if collapse_model else nnet, options=options)
     diagnosis = evaluator.measure(read_minibatches(examples_rspecifier, nnet))
     if diagnosis.overall.weight <= 0:
-        log.error("%s holds no examples with any weight", examples_rspecifier)
-        return 1
+        raise NothingDoneError(f"{examples_rspecifier} holds no examples with any weight")
     evaluator.report(diagnosis)
-    return 0

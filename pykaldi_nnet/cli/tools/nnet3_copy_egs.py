@@ -15,8 +15,8 @@ def nnet3_copy_egs(
     random: Annotated[bool, "Choose each example's output table at random, not in turn"] = False,
     srand: Seed = 0,
     changes: ChangeOptions,
-) -> int:
+) -> None:
     """Copy examples to one or more tables, optionally selecting, trimming or relabelling them."""
     change_rng, deal_rng = seeded(srand).spawn(2)
     examples = changed_examples(read_records(egs_rspecifier), changes, change_rng)
-    return write_examples(examples, *egs_wspecifiers, rng=deal_rng if random else None)
+    write_examples(examples, *egs_wspecifiers, rng=deal_rng if random else None)

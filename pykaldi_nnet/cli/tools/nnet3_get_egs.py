@@ -21,9 +21,9 @@ def nnet3_get_egs(
     *,
     num_pdfs: Annotated[int, "The number of labels; required"] = -1,
     options: ExampleOptions,
-) -> int:
+) -> None:
     """Cut utterances into training examples, with posteriors over pdfs as their targets."""
     require(num_pdfs > 0, "--num-pdfs is required: give the dimension of the network's output")
     kind = TargetKind(POSTERIOR, partial(posterior_rows, num_pdfs=num_pdfs))
     examples = chunked_examples(features_rspecifier, posteriors_rspecifier, kind, options)
-    return write_examples(examples, egs_wspecifier)
+    write_examples(examples, egs_wspecifier)

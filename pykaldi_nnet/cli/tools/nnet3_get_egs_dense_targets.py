@@ -15,8 +15,8 @@ def nnet3_get_egs_dense_targets(
     *,
     num_targets: Annotated[int, "If not negative, refuse targets of another dimension"] = -1,
     options: ExampleOptions,
-) -> int:
+) -> None:
     """Cut utterances into training examples, with the rows of a matrix as their targets."""
     kind = TargetKind(MATRIX, partial(dense_rows, dim=num_targets))
     examples = chunked_examples(features_rspecifier, targets_rspecifier, kind, options)
-    return write_examples(examples, egs_wspecifier)
+    write_examples(examples, egs_wspecifier)

@@ -6,7 +6,7 @@ from pykaldi_nnet.nnet3.egs.making import whole_examples
 
 
 @tool
-def nnet3_get_egs_simple(named_tables: list[str], egs_wspecifier: str) -> int:
+def nnet3_get_egs_simple(named_tables: list[str], egs_wspecifier: str) -> None:
     """Make one example of each key's matrices, such as an image and its label.
 
     Each table is given as NAME=RSPECIFIER, as in input=scp:images.scp. The first sets the order.
@@ -19,4 +19,4 @@ def nnet3_get_egs_simple(named_tables: list[str], egs_wspecifier: str) -> int:
         )
         require(name not in tables, f"the name {name} is given twice")
         tables[name] = rspecifier
-    return write_examples(whole_examples(tables), egs_wspecifier)
+    write_examples(whole_examples(tables), egs_wspecifier)

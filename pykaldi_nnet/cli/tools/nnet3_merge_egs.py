@@ -23,9 +23,9 @@ def nnet3_merge_egs(
     measure_output_frames: Annotated[str, _NO_EFFECT] = "deprecated",
     discard_partial_minibatches: Annotated[str, _NO_EFFECT] = "deprecated",
     multilingual_eg: Annotated[bool, _NO_EFFECT] = False,
-) -> int:
+) -> None:
     """Merge examples that have the same names, frames and dimensions into minibatches."""
     with located("--minibatch-size"):
         sizes = MinibatchSizes.parse(minibatch_size)
     examples = merged_examples(read_records(egs_rspecifier), sizes, compress)
-    return write_examples(examples, egs_wspecifier)
+    write_examples(examples, egs_wspecifier)

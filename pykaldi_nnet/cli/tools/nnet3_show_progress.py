@@ -6,9 +6,9 @@ from pykaldi_nnet.cli.tool import tool
 from pykaldi_nnet.errors import located
 from pykaldi_nnet.logs import log
 from pykaldi_nnet.matrix.device import select_device
+from pykaldi_nnet.nnet3.model_files import read_model
 from pykaldi_nnet.nnet3.operations import check_compatible
 from pykaldi_nnet.nnet3.training.diagnostics import DiagnosticOptions
-from pykaldi_nnet.nnet3.training.engine import read_model
 from pykaldi_nnet.nnet3.training.minibatches import load_minibatches
 from pykaldi_nnet.nnet3.training.progress import report_differences, report_objective_change
 

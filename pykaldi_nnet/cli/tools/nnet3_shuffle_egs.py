@@ -17,7 +17,7 @@ def nnet3_shuffle_egs(
     buffer_size: Annotated[
         int, "Hold only this many examples, and shuffle partly; 0 holds them all", AtLeast(0)
     ] = 0,
-) -> int:
+) -> None:
     """Copy examples in a random order."""
     examples = shuffled(read_records(egs_rspecifier), seeded(srand), buffer_size)
-    return write_examples(examples, egs_wspecifier)
+    write_examples(examples, egs_wspecifier)

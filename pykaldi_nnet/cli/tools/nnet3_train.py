@@ -3,10 +3,11 @@ from typing import Annotated
 from pykaldi_nnet.cli.common import Binary, CudaOptions, GpuChoice
 from pykaldi_nnet.cli.terminal import progress
 from pykaldi_nnet.cli.tool import tool
+from pykaldi_nnet.errors import NothingDoneError
 from pykaldi_nnet.io.files import check_writable
 from pykaldi_nnet.logs import log
 from pykaldi_nnet.matrix.device import select_device
-from pykaldi_nnet.nnet3.training.engine import read_model
+from pykaldi_nnet.nnet3.model_files import read_model
 from pykaldi_nnet.nnet3.training.minibatches import read_minibatches
 from pykaldi_nnet.nnet3.training.trainer import Trainer, TrainerOptions
 
@@ -28,7 +29,7 @@ def nnet3_train(
     cuda: CudaOptions,
     cuda_cache_memory: Annotated[bool, _NO_EFFECT] = True,
     cuda_memory_proportion: Annotated[float, _NO_EFFECT] = 0.5,
-) -> int:
+) -> None:
     """Train a network for one pass over some examples, with natural-gradient SGD.
 
     Each example is one minibatch, so they usually come from nnet3-merge-egs.
@@ -44,11 +45,9 @@ def nnet3_train(
             trainer.train(minibatch)
             advance(minibatch.frames)
     if not any(score.weight for score in trainer.scores.values()):
-        log.error("%s holds no examples with any weight; no model was written", examples_rspecifier)
-        return 1
+        raise NothingDoneError(f"{examples_rspecifier} holds no examples with any weight")
     trainer.report()
-    nnet.write(raw_model_out, binary=binary)
-    log.info("Wrote model to %s", raw_model_out)
     if write_cache:
         trainer.engine.compiler.write(write_cache, binary=binary_write_cache)
-    return 0
+    nnet.write(raw_model_out, binary=binary)
+    log.info("Wrote model to %s", raw_model_out)

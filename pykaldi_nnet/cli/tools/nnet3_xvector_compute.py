@@ -4,12 +4,13 @@ from pykaldi_nnet.cli.common import CudaOptions, GpuChoice
 from pykaldi_nnet.cli.nnet3_forward import write_results
 from pykaldi_nnet.cli.tool import tool
 from pykaldi_nnet.io.arrays import VECTOR
+from pykaldi_nnet.io.files import check_writable
 from pykaldi_nnet.matrix.device import select_device
 from pykaldi_nnet.nnet3.collapse import prepare_for_test
 from pykaldi_nnet.nnet3.inference.options import ChunkOptions, RunOptions, XvectorOptions
 from pykaldi_nnet.nnet3.inference.utterances import Utterances
 from pykaldi_nnet.nnet3.inference.xvectors import XvectorComputer
-from pykaldi_nnet.nnet3.model_files import read_nnet
+from pykaldi_nnet.nnet3.model_files import read_model
 from pykaldi_nnet.nnet3.passes.options import CacheOptions
 
 
@@ -27,19 +28,19 @@ def nnet3_xvector_compute(
     cache: CacheOptions,
     unused: ChunkOptions,
     running: RunOptions,
-) -> int:
+) -> None:
     """Extract one vector for each utterance, with a network that pools over its frames.
 
     As in Kaldi, nnet3-compute's options for chunks, context and scale are taken and do nothing.
     """
+    check_writable(cached_compiler_out)
     device = select_device(use_gpu, tf32=cuda.cuda_use_tf32_compute)
-    nnet = read_nnet(raw_nnet_in)
+    nnet = read_model(raw_nnet_in)
     utterances = Utterances(features_rspecifier, nnet)
     computer = XvectorComputer(prepare_for_test(nnet), device, running, cache)
     if cached_compiler_in:
         computer.compiler.read(cached_compiler_in)
     vectors = computer.vectors(utterances, options)
-    status = write_results(vector_wspecifier, VECTOR, vectors, utterances)
+    write_results(vector_wspecifier, VECTOR, vectors, utterances)
     if cached_compiler_out:
         computer.compiler.write(cached_compiler_out, binary=True)
-    return status

@@ -1,3 +1,4 @@
+import math
 from typing import Annotated
 
 from pykaldi_nnet.cli.common import Binary
@@ -21,6 +22,10 @@ def nnet_set_learnrate(
     """Set the learn-rate coefficients of a network's components; 0 freezes them."""
     nnet = Nnet.read(model_in)
     weights, bias = (single(coef) * single(value) for value in (weight_coef, bias_coef))
+    require(
+        math.isfinite(single(weights) + single(bias)),
+        f"the coefficients come to {weights:g} and {bias:g}; they must be finite",
+    )
     numbers = range(1, len(nnet) + 1)
     with located(f"--components={components}"):
         for number in map(parse_int, components.split(":")) if components else numbers:

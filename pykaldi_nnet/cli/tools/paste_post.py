@@ -2,7 +2,7 @@ from contextlib import ExitStack
 from typing import Annotated
 
 from pykaldi_nnet.cli.tool import UsageError, tool
-from pykaldi_nnet.errors import located, require
+from pykaldi_nnet.errors import NothingDoneError, located, require
 from pykaldi_nnet.io.entries import INT_ENTRY
 from pykaldi_nnet.io.posterior import POSTERIOR
 from pykaldi_nnet.io.tables import RandomAccessTable, TableWriter, read_table
@@ -21,7 +21,7 @@ def paste_post(
     allow_partial: Annotated[
         bool, "Also write utterances that only some of the tables have"
     ] = False,
-) -> int:
+) -> None:
     """Join the targets of two or more tasks, for a network with a block of outputs for each.
 
     The first table gives each utterance's number of frames, as feat-to-len writes it. <dims>
@@ -53,4 +53,7 @@ def paste_post(
         "Pasted posteriors for %d sentences, missing sentences %d, failed for %d",
         done, missing, failed,
     )  # fmt: skip
-    return 0 if done else 1
+    if not done:
+        raise NothingDoneError(
+            f"no utterance of {length_rspecifier} has the posteriors that it needs"
+        )

@@ -48,7 +48,7 @@ def rbm_train_cd1_frmshuff(
     start = time.perf_counter()
     log.info("RBM TRAINING STARTED")
     with progress("Pre-training") as advance:
-        trainer.train(data.minibatches(shuffling), advance)
+        trainer.train(data, shuffling, advance)
     Nnet([rbm]).write(model_out, binary=binary)
     seconds = time.perf_counter() - start
     log.info(

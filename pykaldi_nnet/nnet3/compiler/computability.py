@@ -8,7 +8,12 @@ import numpy as np
 from pykaldi_nnet.errors import located
 from pykaldi_nnet.nnet3.compiler.epochs import Epoch, Epochs, Reached, RowSets
 from pykaldi_nnet.nnet3.compiler.keys import NO_KEYS, Mask, Rows, contains, union
-from pykaldi_nnet.nnet3.compiler.limits import MAX_ROWS, MAX_TURNS_WITHOUT_INPUT, too_large
+from pykaldi_nnet.nnet3.compiler.limits import (
+    MAX_RECURRENT_FRAMES,
+    MAX_ROWS,
+    MAX_TURNS_WITHOUT_INPUT,
+    too_large,
+)
 from pykaldi_nnet.nnet3.compiler.terms import Available, Link, deciding, defined, links, route
 from pykaldi_nnet.nnet3.component import Property
 from pykaldi_nnet.nnet3.descriptors import Source, sources
@@ -96,8 +101,12 @@ class Computability:
         self.wiring, self.nnet, self.supplied = wiring, wiring.nnet, supplied
         self._settled: RowSets = {}
         self._computable: RowSets = dict(supplied)
-        places = sum(len(union([keys // MAX_N])) for keys in supplied.values())
-        self.max_turns = places + MAX_TURNS_WITHOUT_INPUT
+        places = [len(union([keys // MAX_N])) for keys in supplied.values()]
+        if max(places, default=0) > MAX_RECURRENT_FRAMES and any(
+            epoch.recurrent for epoch in wiring.epochs.order
+        ):
+            raise too_large(MAX_RECURRENT_FRAMES, "frames of a recurrent network, context included")
+        self.max_turns = sum(places) + MAX_TURNS_WITHOUT_INPUT
 
     def available(self, node: int, keys: Keys) -> Mask:
         """Whether each of these rows of the node can be computed."""

@@ -49,5 +49,5 @@ def simple_context(nnet: Nnet) -> tuple[int, int]:
         window *= 2
     raise NnetError(
         f"no frame of the output can be computed from {window // 2} frames of input: "
-        "a recurrence may lack IfDefined, or the output may need another input"
+        "the context may be longer, a recurrence may lack IfDefined, or another input be needed"
     )

@@ -15,6 +15,10 @@ from pykaldi_nnet.nnet3.network import ComponentInput, DescriptorNode, InputNode
 _MAX_SHOWN = 4
 
 
+class UncomputableError(NnetError):
+    """The request does not supply what its outputs need."""
+
+
 def _runs(values: Keys) -> str:
     values = union([values])
     runs = np.split(values, np.flatnonzero(np.diff(values) > 1)[:_MAX_SHOWN] + 1)
@@ -94,4 +98,6 @@ def uncomputable(known: Computability, output: int, keys: Keys) -> NnetError:
                 f"{describe_rows(supplied) if len(supplied) else 'none'})"
             )
     cause = "; ".join(causes[:_MAX_SHOWN]) or "it depends on a row that depends on itself"
-    return NnetError(f"cannot compute {nnet.nodes[output].name} at {describe_rows(keys)}: {cause}")
+    return UncomputableError(
+        f"cannot compute {nnet.nodes[output].name} at {describe_rows(keys)}: {cause}"
+    )

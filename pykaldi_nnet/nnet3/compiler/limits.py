@@ -11,6 +11,9 @@ MAX_STEPS = 2**19
 MAX_TABLE_ROWS = 2**27
 """Rows of all index tables. Backward through a recurrence, they grow as the frames squared."""
 
+MAX_RECURRENT_FRAMES = 2**16
+"""Frames of input to a recurrent network, which the compiler must walk through one by one."""
+
 MAX_TURNS_WITHOUT_INPUT = 500
 """How many more turns a recurrence may take than a sequence has input rows."""
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pykaldi_nnet.matrix.device import Array
+from pykaldi_nnet.matrix.device import Array, seeded
 from pykaldi_nnet.nnet3 import operations
 from pykaldi_nnet.nnet3.computation import Computation
 from pykaldi_nnet.nnet3.execution.executor import Computer, Executor
@@ -63,7 +63,7 @@ class Trial:
                 component.zero_stats()  # self-repair goes by them
         self.gradient = zero_gradient(self.nnet)
         self.executor = Executor(self.nnet, update=self.gradient, dtype=np.float64)
-        self.rng = np.random.default_rng(seed)
+        self.rng = seeded(seed)
 
     def _random(self, ios: Sequence[IoSpecification]) -> dict[str, Array]:
         dims = {io.name: self.nnet.node_dim(self.nnet.node_index(io.name)) for io in ios}

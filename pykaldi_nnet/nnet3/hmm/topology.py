@@ -47,7 +47,9 @@ class Topology:
             for number, state in enumerate(states[:-1]):
                 require(
                     state.transitions
-                    and all(0 <= end < len(states) and p > 0 for end, p in state.transitions),
+                    and all(
+                        0 <= end < len(states) and 0 < p < np.inf for end, p in state.transitions
+                    ),
                     f"state {number} of a topology entry needs transitions, "
                     "with positive probabilities, to states of the entry",
                 )

@@ -61,7 +61,7 @@ class Utterances:
             "the network needs nodes named input and output, and no other input but ivector; it "
             f"has the inputs {nnet.input_names} and the outputs {nnet.output_names}",
         )
-        self._rspecifier, self._options = rspecifier, options or IvectorOptions()
+        self.rspecifier, self._options = rspecifier, options or IvectorOptions()
         self._dim, self._ivector_dim = nnet.input_dim(), nnet.input_dim("ivector")
         self.failed = self.frames = 0
         if self._options.ivectors or self._options.online_ivectors:
@@ -80,7 +80,7 @@ class Utterances:
     def __iter__(self) -> Iterator[Utterance]:
         with (
             self._ivector_table() as table,
-            closing(read_table(self._rspecifier, MATRIX)) as entries,
+            closing(read_table(self.rspecifier, MATRIX)) as entries,
         ):
             for key, features in entries:
                 if utterance := self._utterance(key, features, table):

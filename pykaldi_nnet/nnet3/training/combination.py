@@ -10,9 +10,9 @@ from pykaldi_nnet.errors import located, require
 from pykaldi_nnet.logs import log
 from pykaldi_nnet.matrix.device import Device
 from pykaldi_nnet.nnet3 import operations
+from pykaldi_nnet.nnet3.model_files import read_model
 from pykaldi_nnet.nnet3.network import Nnet
 from pykaldi_nnet.nnet3.training.diagnostics import DiagnosticOptions, Evaluator
-from pykaldi_nnet.nnet3.training.engine import read_model
 from pykaldi_nnet.nnet3.training.minibatches import load_minibatches
 
 

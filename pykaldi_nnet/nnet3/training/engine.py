@@ -4,11 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Annotated
 
-from pykaldi_nnet.errors import located
-from pykaldi_nnet.io.files import label
+from pykaldi_nnet.errors import NnetError, located
 from pykaldi_nnet.matrix.device import CPU, Array, Device
 from pykaldi_nnet.nnet3 import operations
 from pykaldi_nnet.nnet3.cache import CachingCompiler
+from pykaldi_nnet.nnet3.compiler.explain import UncomputableError
 from pykaldi_nnet.nnet3.execution.executor import ComputeOptions, Computer, Executor
 from pykaldi_nnet.nnet3.network import Nnet
 from pykaldi_nnet.nnet3.passes.options import CacheOptions, OptimizeOptions
@@ -24,14 +24,6 @@ class EngineOptions:
     )
     compiler: Annotated[CacheOptions, "compiler"] = field(default_factory=CacheOptions)
     computation: Annotated[ComputeOptions, "computation"] = field(default_factory=ComputeOptions)
-
-
-def read_model(filename: str, device: Device = CPU) -> Nnet:
-    """Refusing NaN here keeps it from being blamed on the data or on training."""
-    nnet = Nnet.read(filename)
-    with located(label(filename)):
-        operations.check_finite(nnet)
-    return nnet.to(device)
 
 
 def zeroed_copy(nnet: Nnet) -> Nnet:
@@ -71,7 +63,15 @@ class Engine:
             self._store_stats,
         )
         with located(f"example {minibatch.key}"):
-            return self.executor.start(self.compiler.compile(request))
+            try:
+                return self.executor.start(self.compiler.compile(request))
+            except UncomputableError as error:
+                raise NnetError(f"{error}; {self._advice(minibatch)}") from None
+
+    def _advice(self, minibatch: Minibatch[Objective]) -> str:
+        if "ivector" in self.nnet.input_names and "ivector" not in minibatch.inputs:
+            return "the examples have no i-vectors: give nnet3-get-egs --online-ivectors"
+        return "compare the examples' --left-context and --right-context with nnet3-info's"
 
     def outputs(self, minibatch: Minibatch[Objective]) -> dict[str, Array]:
         """Only go forward. The next minibatch overwrites the results."""

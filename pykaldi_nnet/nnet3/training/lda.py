@@ -57,6 +57,8 @@ class LdaStats:
         """The file holds the scatter within the classes, which single precision suits better."""
         seen = self.counts != 0
         within = self.scatter - (self.sums[seen].T / self.counts[seen]) @ self.sums[seen]
+        for values in self.counts, self.sums, within:
+            require(all_finite(values.astype(np.float32)), "the statistics overflow 32-bit floats")
         writer.token("<LDAACCS> <VECSIZE>")
         writer.int32(len(within))
         writer.token("<NUMCLASSES>")
