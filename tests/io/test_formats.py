@@ -1,13 +1,12 @@
 """Each kind of object, in each form, byte for byte as Kaldi has it."""
 
-import io
 import struct
 from pathlib import Path
 
 import kaldiio
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
@@ -20,8 +19,8 @@ from pykaldi_nnet.io.compressed import CompressedMatrix, Method
 from pykaldi_nnet.io.entries import ALIGNMENT
 from pykaldi_nnet.io.files import read_object
 from pykaldi_nnet.io.posterior import POSTERIOR, Posterior
-from pykaldi_nnet.io.stream import Reader, Writer
 from tests.support.data import load_table, randn, save_table
+from tests.support.streams import SEEDED, assert_damage_is_handled, reread, written
 
 MATRICES = {f"m{rows}": 30 * randn(rows, rows, 5) for rows in (1, 2, 3, 4, 5, 8, 9, 70)}
 MATRICES |= {"flat": np.full((12, 3), -2.5, np.float32), "small": abs(randn(0, 20, 4)) * 1e-5}
@@ -179,41 +178,16 @@ VALUES = st.one_of(
         (POSTERIOR, _PAIRS.map(_posterior)),
     ]
 )
-SEEDED = settings(derandomize=True, deadline=None, database=None, max_examples=300)
-
-
-def written(codec, value, binary):
-    stream = io.BytesIO()
-    codec.write(Writer(stream, binary=binary), value)
-    return stream.getvalue()
-
-
-class Trickle(io.BytesIO):
-    """A pipe at its worst: one byte at a time."""
-
-    def read1(self, size):
-        return super().read1(1)
 
 
 @SEEDED
 @given(VALUES, st.booleans())
 def test_any_value_survives_a_round_trip(case, binary):
     codec, value = case
-    reader = Reader(Trickle(written(codec, value, binary) + b"<Next> "))
-    reader.binary = binary
-    assert written(codec, codec.read(reader), True) == written(codec, value, True)
-    assert reader.token() == "<Next>"
+    assert written(codec, reread(codec, value, binary), True) == written(codec, value, True)
 
 
 @SEEDED
 @given(VALUES, st.booleans(), st.integers(0, 60), st.binary(max_size=3), st.booleans())
 def test_damaged_data_is_read_or_cleanly_refused(case, binary, place, noise, cut):
-    codec, value = case
-    content = written(codec, value, binary)
-    content = content[:place] + noise + (b"" if cut else content[place + len(noise) :])
-    try:
-        result = codec.read(Reader.of(content, binary=binary))
-    except NnetError as error:
-        assert "\n" not in str(error)
-    else:
-        assert isinstance(result, type(value))
+    assert_damage_is_handled(*case, binary, place, noise, cut)
