@@ -48,6 +48,14 @@ def _weighted_error(y: Array, targets: Posterior, weights: Array) -> Array:
     return error
 
 
+def _strongest(targets: Posterior) -> Array | slice:
+    """Which pair has the greatest weight in each frame; of equals, that with the lowest label."""
+    if targets.counts.max(initial=0) <= 1:
+        return slice(None)
+    order: Array = np.lexsort((targets.labels, -targets.weights, targets.frames))
+    return order.take(targets.starts[:-1][targets.counts > 0])
+
+
 def _share(part: float, whole: float) -> float:
     return part / whole if whole else math.nan
 
@@ -111,7 +119,7 @@ class Xent(_Simple):
         self.class_frames += np.bincount(labels, share, self.dim)
         self.class_loss += np.bincount(labels, loss, self.dim)
 
-        best = np.lexsort((labels, -mass, frames))[targets.starts[:-1][targets.counts > 0]]
+        best = _strongest(targets)
         hits = to_host(y.argmax(axis=1))[frames[best]] == labels[best]
         self.class_correct += np.bincount(labels[best], weights[frames[best]] * hits, self.dim)
         return _weighted_error(y, targets, weights)
