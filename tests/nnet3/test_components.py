@@ -10,7 +10,7 @@ import pytest
 from pykaldi_nnet.io.fields import flatten
 from pykaldi_nnet.io.files import read_object
 from pykaldi_nnet.io.stream import Writer
-from pykaldi_nnet.nnet3 import block_sums
+from pykaldi_nnet.matrix import block_sums
 from pykaldi_nnet.nnet3.component import COMPONENT, PRECOMPUTED, Component, Property
 from pykaldi_nnet.nnet3.components import load_all
 from tests.support.components import SIMPLE_CASES, Bench, config_of, make_component

@@ -139,7 +139,11 @@ _CONVOLUTION = (
         ([], "Sum(input, IfDefined(Offset(input, 300)))", "node output .* input that come later"),
         ([], "Failover(Offset(input, 1), input)", "node output .* input that come later"),
         ([layer("a", "TimeHeightConvolution", _CONVOLUTION, "input")], "a", "node a .* come later"),
-        ([], "Sum(input, ReplaceIndex(input, t, 0))", "node output .* fixed frame 0 of input"),
+        (
+            [],
+            "Sum(input, IfDefined(ReplaceIndex(input, t, 0)))",
+            "node output .* fixed frame 0 of input",
+        ),
         ([], "Sum(input, IfDefined(Offset(input, -9000)))", "use longer chunks"),
     ],
 )

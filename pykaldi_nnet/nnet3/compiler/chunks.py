@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from functools import partial
 
-from pykaldi_nnet.nnet3.compiler.context import simple_context
+from pykaldi_nnet.nnet3.compiler.context import simple_context, true_period
 from pykaldi_nnet.nnet3.compiler.limits import MAX_ROWS, too_large
 from pykaldi_nnet.nnet3.network import Nnet
 from pykaldi_nnet.nnet3.request import ComputationRequest, IoSpecification
@@ -38,7 +38,7 @@ class Chunks:
         extra_right: int = 0,
     ) -> "Chunks":
         """With the network's context, and `frames` rounded up to suit its period."""
-        period = math.lcm(nnet.modulus, subsampling)
+        period = math.lcm(true_period(nnet), subsampling)
         left, right = simple_context(nnet)
         context = left + extra_left, right + extra_right
         has_ivector = "ivector" in nnet.input_names

@@ -1,15 +1,31 @@
 """How many frames of input a simple network needs on each side of an output frame."""
 
+import math
+
 import numpy as np
 
 from pykaldi_nnet.errors import NnetError, require
 from pykaldi_nnet.nnet3.compiler.computability import Computability, Wiring
 from pykaldi_nnet.nnet3.compiler.keys import Mask
 from pykaldi_nnet.nnet3.compiler.limits import MAX_CONTEXT_WINDOW, MAX_ROWS
+from pykaldi_nnet.nnet3.descriptors import Round, Switch, Term, children
 from pykaldi_nnet.nnet3.indexes import Keys, make_indexes, pack
-from pykaldi_nnet.nnet3.network import Nnet
+from pykaldi_nnet.nnet3.network import DescriptorNode, Nnet
 
 _FIRST_WINDOW = 40
+
+
+def _term_period(term: Term) -> int:
+    own = len(term.choices) if isinstance(term, Switch) else 1
+    return math.lcm(
+        term.modulus if isinstance(term, Round) else own, *map(_term_period, children(term))
+    )
+
+
+def true_period(nnet: Nnet) -> int:
+    """Unlike Kaldi's modulus, this counts what lies inside a Round or a ReplaceIndex."""
+    descriptors = (node.descriptor for node in nnet.nodes if isinstance(node, DescriptorNode))
+    return math.lcm(*(_term_period(part) for each in descriptors for part in each.parts))
 
 
 def _computable_frames(wiring: Wiring, window: int) -> Mask:

@@ -11,9 +11,9 @@ from typing import Generic, NamedTuple
 import numpy as np
 
 from pykaldi_nnet.logs import log
-from pykaldi_nnet.nnet3.compiler.context import simple_context
+from pykaldi_nnet.nnet3.compiler.context import simple_context, true_period
 from pykaldi_nnet.nnet3.inference.options import BatchOptions, ChunkOptions
-from pykaldi_nnet.nnet3.inference.reach import UNUSED, reach, true_period
+from pykaldi_nnet.nnet3.inference.reach import UNUSED, reach
 from pykaldi_nnet.nnet3.inference.runner import Piece, Shape, Task, U
 from pykaldi_nnet.nnet3.inference.utterances import Utterance
 from pykaldi_nnet.nnet3.network import Nnet

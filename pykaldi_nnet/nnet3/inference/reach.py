@@ -13,7 +13,6 @@ from pykaldi_nnet.nnet3.descriptors import (
     ReplaceIndex,
     Round,
     Source,
-    Switch,
     Term,
     children,
 )
@@ -87,19 +86,6 @@ def reach(nnet: Nnet, source: str = "input", pinned: Reach = _UNLIMITED) -> Reac
     start, end = nnet.node_index(source), nnet.node_index("output")
     sides = ([[(node, step[side]) for node, step in own] for own in edges] for side in (0, 1))
     return Reach(*(_longest_paths(side, start)[end] for side in sides))
-
-
-def _term_period(term: Term) -> int:
-    own = len(term.choices) if isinstance(term, Switch) else 1
-    return math.lcm(
-        term.modulus if isinstance(term, Round) else own, *map(_term_period, children(term))
-    )
-
-
-def true_period(nnet: Nnet) -> int:
-    """Unlike Kaldi's modulus, this counts what lies inside a Round or a ReplaceIndex."""
-    descriptors = (node.descriptor for node in nnet.nodes if isinstance(node, DescriptorNode))
-    return math.lcm(*(_term_period(part) for each in descriptors for part in each.parts))
 
 
 def is_recurrent(nnet: Nnet) -> bool:

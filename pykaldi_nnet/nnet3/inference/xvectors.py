@@ -14,7 +14,7 @@ import numpy as np
 from pykaldi_nnet.errors import require
 from pykaldi_nnet.matrix.device import Array, Device, to_host
 from pykaldi_nnet.matrix.reductions import column_dot, column_sum
-from pykaldi_nnet.nnet3.compiler.context import simple_context
+from pykaldi_nnet.nnet3.compiler.context import simple_context, true_period
 from pykaldi_nnet.nnet3.components.statistics import (
     StatisticsExtractionComponent,
     StatisticsPoolingComponent,
@@ -24,7 +24,7 @@ from pykaldi_nnet.nnet3.inference.chunking import Span, windows
 from pykaldi_nnet.nnet3.inference.frames import checked
 from pykaldi_nnet.nnet3.inference.freezing import cut_off, freeze
 from pykaldi_nnet.nnet3.inference.options import RunOptions, XvectorOptions
-from pykaldi_nnet.nnet3.inference.reach import UNUSED, Reach, reach, true_period
+from pykaldi_nnet.nnet3.inference.reach import UNUSED, Reach, reach
 from pykaldi_nnet.nnet3.inference.runner import Piece, Runner, Shape, Task
 from pykaldi_nnet.nnet3.inference.utterances import Utterance, Utterances
 from pykaldi_nnet.nnet3.network import ComponentNode, DescriptorNode, Nnet, OutputNode
