@@ -64,17 +64,16 @@ def weighted_sum(named: Iterable[tuple[str, Nnet]], weights: Iterable[float]) ->
 
 
 def check_finite(nnet: Nnet) -> None:
-    """All that shapes the output or a training step. Statistics that only inform may be NaN."""
+    """Parameters, learning rates and batch-norm statistics. Other statistics only inform."""
     for name, component in nnet.named_components():
-        require(
-            all(map(all_finite, component.weights())),
-            f"the parameters of {name} hold NaN or infinity",
-        )
-        rate = getattr(component, "learning_rate", 0.0)
-        require(math.isfinite(single(rate)), f"the learning rate of {name} is {rate:g}")
-        if component.type == "BatchNormComponent":
-            sums = (getattr(component, each) for each in ("stats_sum", "stats_sumsq"))
-            require(all(map(all_finite, sums)), f"the statistics of {name} hold NaN or infinity")
+        for part in getattr(component, "links", [component]):
+            finite = all(map(all_finite, part.weights()))
+            require(finite, f"the parameters of {name} hold NaN or infinity")
+            rate = getattr(part, "learning_rate", 0.0)
+            require(math.isfinite(single(rate)), f"the learning rate of {name} is {rate:g}")
+            if part.type == "BatchNormComponent":
+                finite = all_finite(part.stats_sum) and all_finite(part.stats_sumsq)
+                require(finite, f"the statistics of {name} hold NaN or infinity")
 
 
 def set_learning_rate(nnet: Nnet, rate: float) -> None:

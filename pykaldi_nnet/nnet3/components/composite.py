@@ -106,9 +106,6 @@ class CompositeComponent(Updatable):
     def parameters(self) -> list[Array]:
         return [array for link in self._updatable() for array in link.parameters()]
 
-    def weights(self) -> list[Array]:
-        return [array for link in self.links for array in link.weights()]
-
     def move(self, convert: Callable[[Array], Array]) -> None:
         for link in self.links:
             link.move(convert)
