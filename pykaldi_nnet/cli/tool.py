@@ -26,6 +26,7 @@ from pykaldi_nnet.cli.options import (
     option_name,
 )
 from pykaldi_nnet.errors import NnetError
+from pykaldi_nnet.io.commands import commands_ended
 from pykaldi_nnet.io.files import outputs_together
 from pykaldi_nnet.logs import KaldiFormatter, log, verbosity
 
@@ -169,7 +170,7 @@ class Tool:
 
     def run(self, argv: list[str]) -> int:
         """Run with these command-line words, and return the exit status."""
-        with self._logging():
+        with self._logging(), commands_ended():
             try:
                 return self._invoke(argv)
             except UsageError as error:

@@ -2,16 +2,16 @@
 
 import os
 import re
-import signal
 import stat
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from typing import IO, Any, TypeVar
+from typing import IO, TypeVar
 
 from pykaldi_nnet.errors import NnetError, located, require, shown
 from pykaldi_nnet.io.codec import Codec
+from pykaldi_nnet.io.commands import BUFFER_BYTES, read_command, write_command
 from pykaldi_nnet.io.signatures import recognise
 from pykaldi_nnet.io.specifiers import cut, split_range
 from pykaldi_nnet.io.stream import Reader, Writer, decode
@@ -22,8 +22,6 @@ Filename = str | os.PathLike[str]
 _OFFSET = re.compile(r"(.+):(\d{1,18})", re.ASCII)
 _SPECIFIER = re.compile(r"(\w+,)*(ark|scp)(,\w+)*:")
 _DESCRIPTOR = re.compile(r"/dev/(stdout|stderr|fd/)|/proc/")
-_BROKEN_PIPE = (-signal.SIGPIPE, 128 + signal.SIGPIPE)
-_PIPE_BYTES, _BUFFER_BYTES = 1 << 20, 1 << 16
 _held_back: ContextVar[list[tuple[str, str]] | None] = ContextVar("held_back", default=None)
 
 
@@ -46,57 +44,13 @@ def _check_path(path: str) -> None:
 
 
 @contextmanager
-def _command(command: str, *, reading: bool) -> Iterator[Any]:
-    """Run a shell command with a pipe from or to it, and see that it does not outlive us."""
-    import fcntl
-    import subprocess
-
-    require("\0" not in command, "a command cannot hold a zero byte")
-    stdin, stdout = (None, subprocess.PIPE) if reading else (subprocess.PIPE, None)
-    process = subprocess.Popen(command, _BUFFER_BYTES, shell=True, stdin=stdin, stdout=stdout)
-    pipe = process.stdout or process.stdin
-    assert pipe
-    with suppress(AttributeError, OSError):  # Linux only; fewer switches between the processes
-        fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
-    try:
-        yield process
-    finally:
-        if process.poll() is None:
-            process.terminate()
-        with suppress(BrokenPipeError):
-            pipe.close()
-        process.wait()
-
-
-def _failure(status: int) -> NnetError:
-    if status < 0:
-        return NnetError(f"the command was killed by signal {-status}")
-    return NnetError(f"the command exited with status {status}")
-
-
-@contextmanager
-def _read_command(command: str) -> Iterator[Reader]:
-    with _command(command, reading=True) as process:
-        reader = Reader(process.stdout)
-        try:
-            yield reader
-        except NnetError:
-            if reader.exhausted and process.wait():  # that is why the data stopped
-                raise _failure(process.returncode) from None
-            raise
-        process.stdout.close()
-        if process.wait() and (reader.exhausted or process.returncode not in _BROKEN_PIPE):
-            raise _failure(process.returncode)
-
-
-@contextmanager
 def open_input(filename: Filename) -> Iterator[Reader]:
     """Open a file, `file:offset`, `command |` or `-`. Callers say which in their refusals."""
     name = os.fspath(filename)
     if name in ("", "-"):
         yield Reader(sys.stdin.buffer)  # type: ignore[arg-type]
     elif name.endswith("|") and not name.startswith("|"):
-        with _read_command(name[:-1]) as reader:
+        with read_command(name[:-1]) as reader:
             yield reader
     else:
         _check_path(name)
@@ -112,20 +66,6 @@ def open_input(filename: Filename) -> Iterator[Reader]:
                 require(stream.seekable(), "an offset needs a regular file")
                 reader.seek(offset)
             yield reader
-
-
-@contextmanager
-def _write_command(command: str) -> Iterator[IO[bytes]]:
-    with _command(command, reading=False) as process:
-        try:
-            yield process.stdin
-            process.stdin.close()
-        except BrokenPipeError:
-            if not process.wait():  # it had read all it wanted, like `head`
-                raise
-        if process.wait():
-            with located(f"|{command}"):
-                raise _failure(process.returncode)
 
 
 @contextmanager
@@ -151,7 +91,7 @@ def _replace(path: str) -> Iterator[IO[bytes]]:
     folder, name = os.path.split(path)
     partial = os.path.join(folder, f".{name[:50]}.{os.urandom(4).hex()}.part")
     try:
-        with open(partial, "xb", _BUFFER_BYTES) as stream:
+        with open(partial, "xb", BUFFER_BYTES) as stream:
             with suppress(FileNotFoundError):
                 os.chmod(partial, stat.S_IMODE(os.stat(path).st_mode))
             yield stream
@@ -181,10 +121,10 @@ def open_output(filename: Filename, *, atomic: bool = True) -> Iterator[IO[bytes
         if name in ("", "-"):
             # Not sys.stdout.buffer, which PYTHONUNBUFFERED makes a raw stream.
             sys.stdout.flush()
-            with open(sys.stdout.fileno(), "wb", _BUFFER_BYTES, closefd=False) as stream:
+            with open(sys.stdout.fileno(), "wb", BUFFER_BYTES, closefd=False) as stream:
                 yield stream
         elif name.startswith("|"):
-            with _write_command(name[1:]) as stream:
+            with write_command(name[1:]) as stream:
                 yield stream
         else:
             with located(name):

@@ -4,6 +4,9 @@ The trainers and converters of nnet1 have their table in tests/nnet1/test_refusa
 """
 
 import shutil
+import signal
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -30,6 +33,7 @@ nnet3-get-egs --num-pdfs=4 ark:feats ark:post ark:bare.egs
 nnet3-copy-egs ark:egs ark,t:- | sed '0,/^  [^ ]* /s//  nan /' > nan.egs
 nnet3-init --binary=false fixed.config - |
   sed '0,/<BiasParams>  . [^ ]*/s//<BiasParams> [ nan/' >nan
+nnet3-init --binary=false norm.config - | sed 's/<StatsVar>  . 0/<StatsVar> [ nan/' >nan.stats
 nnet3-am-init hmm tdnn mdl
 nnet-initialize rbm.proto rbm
 """
@@ -66,6 +70,7 @@ def prepared(tmp_path_factory):
             "nan.config": config(
                 layer("a", "NoOp", "dim=3 backprop-scale=nan", "input"), output="a"
             ),
+            "norm.config": config(layer("a", "BatchNorm", "dim=3", "input"), output="a"),
             "deep.config": config(output="Offset(" * 9999 + "input" + ", 1)" * 9999),
             "large.config": config(affine("a", 10**6, 10**6, "input"), output="a"),
         }.items():
@@ -138,6 +143,7 @@ CASES = [
     *each(SCORING[:1], "ark:vast.egs", "diverged", "u0-0", "finite"),
     *each([f"{RBM} rbm {{}} out"], "ark:vast", "diverged", "u2", "finite"),
     *each(SCORING[4:5], "ark:vast.egs", "overflow"),
+    ("nnet3-copy nan.stats out", ["not written", "statistics of a"], 255),
     ("nnet3-copy nan out", ["not written", "front.affine"], 255),
     ("nnet3-copy --learning-rate=1e300 tdnn out", ["learning rate of front.affine"], 255),
     ("nnet3-am-adjust-priors --prior-floor=inf mdl counts out", ["priors hold"], 255),
@@ -183,6 +189,20 @@ def test_line_endings_and_blanks_change_nothing(ours, edit):
     ]:
         clean, edited = tool.format("clean"), tool.format("'the same'")
         ours(f"{source} >clean; sed '{edit}' clean >'the same'; {clean} >a; {edited} | cmp a")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="descendants are found through /proc")
+@pytest.mark.parametrize("tool", [SCORING[0], FORWARD[0]])
+def test_a_terminated_tool_ends_every_process_of_its_pipes(tool):
+    """They all hold the tool's standard error, so that closes only once they have ended."""
+    source = "ark:(echo started >&2; exec sleep 90) & wait |"
+    words = [word.format(source) for word in tool.split()]
+    command = [sys.executable, "-m", "pykaldi_nnet", *words]
+    with subprocess.Popen(command, 0, stderr=subprocess.PIPE) as process:
+        assert b"started\n" in process.stderr
+        process.terminate()
+        process.communicate(timeout=60)
+    assert process.returncode == -signal.SIGTERM and Path("out").read_text() == "old"
 
 
 def test_a_model_with_nan_can_still_be_described(ours):
