@@ -141,7 +141,8 @@ class Record:
                 with located(token):
                     values[name] = codec.read(reader)
             if tagged and followers is not None and reader.upcoming() == b"<":
-                if (token := reader.peek_token()).lower() not in map(str.lower, followers):
+                token = reader.peek_token()
+                if token.lower() not in map(str.lower, followers):
                     raise unknown("token", token, [*tagged, *followers])
             tagged.clear()
 
