@@ -138,8 +138,8 @@ class CompressedStack:
             method = Method.SPEECH_FEATURE if stack.shape[1] > 8 else Method.TWO_BYTE_AUTO
         form, limits = _METHODS[method]
         low, high = stack.min(axis=(1, 2)), stack.max(axis=(1, 2))
-        finite = np.isfinite(high - low).all()
-        require(finite, "cannot compress a matrix that holds NaN or infinity")
+        tame = (np.maximum(high, -low) < 1e35).all()  # decoding larger values would overflow
+        require(tame, "cannot compress a matrix that holds NaN, infinity or values beyond 1e35")
         high = np.where(high == low, low + (1 + abs(low.astype(np.float64))), high)
         span = high.astype(np.float32) - low
         if limits:

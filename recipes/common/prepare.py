@@ -15,7 +15,7 @@ from pykaldi_nnet.cli.tool import tool
 from pykaldi_nnet.errors import require
 from pykaldi_nnet.io.arrays import DOUBLE_MATRIX, DOUBLE_VECTOR, MATRIX
 from pykaldi_nnet.io.entries import ALIGNMENT
-from pykaldi_nnet.io.files import write_object
+from pykaldi_nnet.io.files import outputs_together, write_object
 from pykaldi_nnet.io.tables import TableWriter, read_table
 from pykaldi_nnet.matrix.device import Array
 
@@ -52,10 +52,11 @@ def copy_alignments(source: str, stem: Path) -> Array:
 def prepare(train_feats: str, train_ali: str, cv_feats: str, cv_ali: str, folder: str) -> None:
     """Copy a recipe's data into its working folder."""
     out = Path(folder)
-    stats = copy_features(train_feats, out / "train")
-    copy_features(cv_feats, out / "cv")
-    counts = copy_alignments(train_ali, out / "train")
-    pdfs = max(len(counts), len(copy_alignments(cv_ali, out / "cv")))
+    with outputs_together():  # puts train.scp in place for the shuffling below
+        stats = copy_features(train_feats, out / "train")
+        copy_features(cv_feats, out / "cv")
+        counts = copy_alignments(train_ali, out / "train")
+        pdfs = max(len(counts), len(copy_alignments(cv_ali, out / "cv")))
 
     lines = (out / "train.scp").read_bytes().splitlines(keepends=True)
     random.Random(0).shuffle(lines)

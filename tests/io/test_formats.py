@@ -75,6 +75,12 @@ def test_compression_is_byte_identical(kaldi, method):
     assert data("again.ark") == data("expanded.ark")
 
 
+@pytest.mark.parametrize("value", [np.nan, -np.inf, 1e38])
+def test_values_that_cannot_be_compressed(value):
+    with pytest.raises(NnetError, match="cannot compress"):
+        CompressedMatrix.compress(np.float32([[0, value]]))
+
+
 def test_kaldis_empty_compressed_matrix_does_not_spoil_the_next_entry(kaldi):
     save_table("ark:plain.ark", {"a": np.zeros((0, 0), np.float32), "b": MATRICES["m9"]})
     kaldi("copy-feats --compress=true ark:plain.ark ark:kaldi.ark")
