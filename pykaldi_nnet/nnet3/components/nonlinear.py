@@ -251,7 +251,7 @@ class RectifiedLinearComponent(_Repairable):
 
     def differentiate(self, y: Array, dy: Array, dx: Array, nudges: Array | None) -> None:
         _diff_relu(y, dy, out=dx)
-        if nudges is not None:
+        if nudges is not None and (namespace(dx) is not np or nudges.any()):  # mostly none is due
             dx += nudges
 
 

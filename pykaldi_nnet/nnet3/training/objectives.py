@@ -6,6 +6,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from pykaldi_nnet.io.sparse import SparseMatrix
+from pykaldi_nnet.matrix.blocks import for_row_blocks
 from pykaldi_nnet.matrix.device import Array, beside, namespace, to_host
 from pykaldi_nnet.matrix.reductions import row_dot
 
@@ -42,7 +43,7 @@ def _total(values: Array) -> float:
 
 def _fill(matrix: Array, targets: Targets) -> Array:
     if isinstance(targets, SparseMatrix):
-        matrix.fill(0)
+        for_row_blocks(matrix, lambda rows: matrix[rows].fill(0))
         matrix[beside(matrix, targets.rows), beside(matrix, targets.columns)] = beside(
             matrix, targets.values
         )
