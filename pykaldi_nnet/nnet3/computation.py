@@ -243,11 +243,3 @@ class Computation:
         part = self.submatrices[submatrix]
         whole = self.matrices[part.matrix]
         return (part.rows, part.cols) == (whole.rows, whole.cols)
-
-    def whole_submatrices(self) -> list[int]:
-        """For each matrix, the last submatrix that covers all of it (0 if there is none)."""
-        wholes = [0] * len(self.matrices)
-        for position, part in enumerate(self.submatrices):
-            if self.is_whole(position):
-                wholes[part.matrix] = position
-        return wholes
