@@ -1,0 +1,1 @@
+"""Other forms of a model or computation: ONNX graphs and pictures."""
