@@ -1,4 +1,4 @@
-"""Time our tools beside Kaldi's, as whole processes, and print a Markdown table.
+"""Time our tools beside Kaldi's, as whole processes, and print Markdown tables.
 
 The two sides run in turn; each figure is the median of the runs. Without --kaldi only ours run.
 """
@@ -6,52 +6,45 @@ The two sides run in turn; each figure is the median of the runs. Without --kald
 import argparse
 import compileall
 from pathlib import Path
-from statistics import geometric_mean, median
 
-from benchmarks.measure import Cost, measure
+from benchmarks import tables
 from benchmarks.networks import SIZES
-from benchmarks.workloads import STANDARD, WORKLOADS, prepare
+from benchmarks.workloads import ARCHITECTURES, OTHERS, STANDARD, TOOLS, WORKLOADS
 
 ROOT = Path(__file__).resolve().parent.parent
+_STREAMING = ["ali-to-post", "nnet3-get-egs-1", "nnet3-shuffle-egs", "nnet3-merge-egs"]
+GROUPS = {
+    "main": (tables.networks, [*STANDARD, *OTHERS]),
+    "architectures": (tables.networks, [*ARCHITECTURES]),
+    "tools": (tables.tools, [*TOOLS]),
+    "threads": (tables.threads, [*STANDARD]),
+    "growth": (tables.growth, [*STANDARD, *_STREAMING]),
+}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("folder", type=Path, help="where the data and models are kept")
-    parser.add_argument("--kaldi", type=Path, help="folder of Kaldi's programs")
-    parser.add_argument("--ours", type=Path, default=ROOT / "bin", help="folder of our tools")
-    parser.add_argument("--size", choices=SIZES, default="cpu")
-    parser.add_argument("--only", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
-    parser.add_argument("--runs", type=int, default=3)
+    option = parser.add_argument
+    option("folder", type=Path, help="where the data and models are kept")
+    option("--kaldi", type=Path, help="folder of Kaldi's programs")
+    option("--ours", type=Path, default=ROOT / "bin", help="folder of our tools")
+    option("--size", choices=SIZES, default="cpu")
+    option("--groups", nargs="+", choices=GROUPS, default=["main"], help="the tables to print")
+    option("--only", nargs="+", choices=WORKLOADS, metavar="NAME", help="the rows, in each table")
+    option("--runs", type=int, default=3)
+    option("--steady", action="store_true", help="add the slope from a quarter of the data to all")
+    option("--reuse-kaldi", action="store_true", help="take Kaldi's figures from an earlier run")
     args = parser.parse_args()
-    size, folder = SIZES[args.size], args.folder.resolve() / args.size
-    sides = [path.resolve() for path in (args.ours, args.kaldi) if path]
+    folder, ours, kaldi = (path and path.resolve() for path in (args.folder, args.ours, args.kaldi))
+    bench = tables.Bench(folder, args.size, ours, kaldi, args.runs, args.steady, args.reuse_kaldi)
     compileall.compile_dir(ROOT / "pykaldi_nnet", quiet=1)  # as installing does
-    if not (folder / "ready").exists():
-        folder.mkdir(parents=True, exist_ok=True)
-        prepare(folder, size, sides[-1])
-
-    print("| Workload | Frames/s | Ours, s | Kaldi, s | Ratio | Ours, MB | Kaldi, MB |")
-    print("|---|--:|--:|--:|--:|--:|--:|")
-    ratios = {}
-    for name in args.only:
-        share, template = WORKLOADS[name]
-        command = template.format(gpu=size.use_gpu, scp=f"{name}.scp", out="out.model")
-        runs = [[measure(command, side, folder) for side in sides] for _ in range(args.runs)]
-        ours, *peers = (
-            Cost(median(cost.seconds for cost in side), median(cost.megabytes for cost in side))
-            for side in zip(*runs, strict=True)
-        )
-        rate = f"{size.frames * share / ours.seconds:,.0f}" if share else ""
-        cells = [name, rate, f"{ours.seconds:.2f}", "", "", f"{ours.megabytes:.0f}", ""]
-        for kaldi in peers:
-            ratios[name] = kaldi.seconds / ours.seconds
-            cells[3:5] = f"{kaldi.seconds:.2f}", f"{ratios[name]:.2f}"
-            cells[6] = f"{kaldi.megabytes:.0f}"
-        print(f"| {' | '.join(cells)} |", flush=True)
-    if STANDARD.keys() <= ratios.keys():
-        mean = geometric_mean(ratios[name] for name in STANDARD)
-        print(f"\nGeometric mean of the first ten ratios: {mean:.2f}")
+    for group in args.groups:
+        table, names = GROUPS[group]
+        rows = table(bench, args.only or names)
+        heading = next(rows)
+        print(f"\n| {' | '.join(heading)} |\n|---|{'--:|' * (len(heading) - 1)}")
+        for row in rows:
+            print(f"| {' | '.join('' if cell == 'nan' else cell for cell in row)} |", flush=True)
 
 
 main()
