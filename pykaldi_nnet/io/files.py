@@ -18,6 +18,7 @@ from pykaldi_nnet.io.stream import Reader, Writer, decode
 
 T = TypeVar("T")
 Filename = str | os.PathLike[str]
+"""A string follows Kaldi's rules. A path object names a file, whatever characters it has."""
 
 _OFFSET = re.compile(r"(.+):(\d{1,18})", re.ASCII)
 _SPECIFIER = re.compile(r"(\w+,)*(ark|scp)(,\w+)*:")
@@ -27,8 +28,7 @@ _held_back: ContextVar[list[tuple[str, str]] | None] = ContextVar("held_back", d
 
 def label(filename: Filename) -> str:
     """How messages call an input."""
-    name = os.fspath(filename)
-    return "standard input" if name in ("", "-") else name
+    return "standard input" if filename in ("", "-") else os.fspath(filename)
 
 
 def split_offset(filename: str) -> tuple[str, int | None]:
@@ -36,25 +36,27 @@ def split_offset(filename: str) -> tuple[str, int | None]:
     return (match[1], int(match[2])) if match else (filename, None)
 
 
-def _check_path(path: str) -> None:
+def _check_path(path: Filename) -> None:
+    require("\0" not in os.fspath(path), "a filename cannot hold a zero byte")
+    if not isinstance(path, str):
+        return
     require(path == path.strip(), "a filename cannot begin or end with white space")
     require("|" not in path, "a pipe is written 'command |' for input and '| command' for output")
-    require("\0" not in path, "a filename cannot hold a zero byte")
     require(not _SPECIFIER.match(path), "expected a filename, not a table specifier")
 
 
 @contextmanager
 def open_input(filename: Filename) -> Iterator[Reader]:
     """Open a file, `file:offset`, `command |` or `-`. Callers say which in their refusals."""
-    name = os.fspath(filename)
-    if name in ("", "-"):
+    name, extended = os.fspath(filename), isinstance(filename, str)
+    if filename in ("", "-"):
         yield Reader(sys.stdin.buffer)  # type: ignore[arg-type]
-    elif name.endswith("|") and not name.startswith("|"):
+    elif extended and name.endswith("|") and not name.startswith("|"):
         with read_command(name[:-1]) as reader:
             yield reader
     else:
-        _check_path(name)
-        path, offset = split_offset(name)
+        _check_path(filename)
+        path, offset = split_offset(name) if extended else (name, None)
         try:
             stream = open(path, "rb")  # noqa: SIM115
         except OSError as error:
@@ -115,7 +117,7 @@ def is_plain_file(name: str) -> bool:
 @contextmanager
 def open_output(filename: Filename, *, atomic: bool = True) -> Iterator[IO[bytes]]:
     """Open a file, `| command` or `-`. A regular file changes only if the block succeeds."""
-    name = os.fspath(filename)
+    name = filename if isinstance(filename, str) else os.path.join(os.curdir, filename)
     try:
         stream: IO[bytes]
         if name in ("", "-"):
@@ -128,8 +130,9 @@ def open_output(filename: Filename, *, atomic: bool = True) -> Iterator[IO[bytes
                 yield stream
         else:
             with located(name):
-                _check_path(name)
-                require(split_offset(name)[1] is None, "cannot write at an offset")
+                _check_path(filename)
+                at_offset = isinstance(filename, str) and split_offset(name)[1] is not None
+                require(not at_offset, "cannot write at an offset")
             with _replace(name) if atomic and is_plain_file(name) else open(name, "wb") as stream:
                 yield stream
     except BrokenPipeError:
@@ -141,7 +144,7 @@ def open_output(filename: Filename, *, atomic: bool = True) -> Iterator[IO[bytes
 
 def read_object(filename: Filename, codec: Codec[T]) -> T:
     """Read a file that holds one text or binary object; matrices may have a range."""
-    name, ranges = split_range(os.fspath(filename))
+    name, ranges = split_range(filename) if isinstance(filename, str) else (filename, None)
     with located(label(filename)), open_input(name) as reader:
         reader.begin_object()
         value: T = cut(codec.read(reader), ranges)
