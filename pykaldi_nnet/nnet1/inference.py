@@ -100,8 +100,9 @@ def forward_table(
     entries: Iterable[tuple[str, Array]],
     apply_log: bool = False,
     offsets: Array | None = None,
+    on_host: bool = True,
 ) -> Iterator[tuple[str, Array]]:
-    """Each utterance's output, or its logarithm, plus `offsets`; in order, and on the host."""
+    """Each utterance's output, or its logarithm, plus `offsets`, in order."""
     device = front_end.device
     shift = None if offsets is None else device.put(offsets.astype(np.float32))
 
@@ -117,7 +118,7 @@ def forward_table(
         if shift is not None:
             y = y + shift
         require(all_finite(y), f"the network's output for utterance {key} has NaN or infinity")
-        return to_host(y)
+        return to_host(y) if on_host else y
 
     def run(group: Utterances) -> Utterances:
         outputs = forward_many(nnet, [front_end(key, features) for key, features in group])

@@ -17,7 +17,7 @@ from pykaldi_nnet.nnet1.streams import Streams
 _POOL_BYTES = 3 << 30
 
 
-def _interleave(parts: list[Frames], streams: Streams, frames: int = 0) -> Frames:
+def interleave(parts: list[Frames], streams: Streams, frames: int = 0) -> Frames:
     """Padding has no targets and no weight."""
     nothing = Posterior(np.zeros(1, np.intp), np.zeros(0, np.int32), np.zeros(0, np.float32))
     targets = Posterior.concatenate([nothing, *(part.targets for part in parts)])
@@ -46,7 +46,7 @@ def truncated_minibatches(
     while current:
         parts = [u[start : start + frames] for u, start in zip(current, starts, strict=True)]
         streams = Streams([len(part) for part in parts], streams, np.array(starts) > 0)
-        yield _interleave(parts, streams, frames)
+        yield interleave(parts, streams, frames)
         for stream in range(num_streams):
             starts[stream] += frames
             if starts[stream] >= len(current[stream]):
@@ -127,6 +127,6 @@ def whole_utterance_minibatches(
                 parts.append(utterance)
                 longest = max(longest, len(utterance))
         if parts:
-            yield _interleave(parts, Streams([len(part) for part in parts]))
+            yield interleave(parts, Streams([len(part) for part in parts]))
     if len(pool):
         log.info("%s is drawn last and, as in Kaldi, not used", pool.take(0)[0])

@@ -40,7 +40,7 @@ def nnet3_xvector_compute(
     computer = XvectorComputer(prepare_for_test(nnet), device, running, cache)
     if cached_compiler_in:
         computer.compiler.read(cached_compiler_in)
-    vectors = computer.vectors(utterances, options)
+    vectors = computer.vectors(utterances, options, utterances.skip)
     write_results(vector_wspecifier, VECTOR, vectors, utterances)
     if cached_compiler_out:
         computer.compiler.write(cached_compiler_out, binary=True)

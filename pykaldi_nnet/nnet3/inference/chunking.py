@@ -55,7 +55,10 @@ def windows(spans: Iterable[Span[U]], shape: Shape, period: int) -> Iterator[Tas
                 yield Task(shape, features, pieces, most=1)
                 pieces, used = [], 0
     if pieces:
-        last = shape._replace(outputs=pieces[-1].rows.stop)
+        # One of four lengths in each octave, so that later calls can reuse its computation.
+        count = pieces[-1].rows.stop
+        count = _rounded_up(count, 1 << max(count.bit_length() - 3, 3))
+        last = shape._replace(outputs=min(count, shape.outputs))
         yield Task(last, features[: last.frames], pieces, most=1)
 
 

@@ -1,6 +1,7 @@
 """Computing many stretches of frames: those of one shape together, and batches side by side."""
 
 from collections.abc import Callable, Iterable, Iterator
+from itertools import chain, islice
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -160,10 +161,12 @@ class Runner:
                 for n, (serial, task) in enumerate(batch.items())
             }
 
-        mapper: Any = parallel_map if self._cores > 1 else map
+        # A lone batch stays in this thread, whose memory and bound steps outlast the call.
+        first = list(islice(batches := self._batches(tasks), 2))
+        mapper: Any = parallel_map if self._cores > 1 and len(first) > 1 else map
         ready: dict[int, Results] = {}
         turn = 0
-        for results in mapper(run, map(self._compiled, self._batches(tasks))):
+        for results in mapper(run, map(self._compiled, chain(first, batches))):
             ready |= results
             while turn in ready:
                 yield from ready.pop(turn)

@@ -4,7 +4,7 @@ Kaldi compiles the whole network for each length. The usual x-vector network is 
 at its statistics, so that neither half depends on the length.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import NamedTuple
@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pykaldi_nnet.errors import require
+from pykaldi_nnet.logs import log
 from pykaldi_nnet.matrix.device import Array, Device, to_host
 from pykaldi_nnet.matrix.reductions import column_dot, column_sum
 from pykaldi_nnet.nnet3.compiler.context import simple_context, true_period
@@ -26,7 +27,7 @@ from pykaldi_nnet.nnet3.inference.freezing import cut_off, freeze
 from pykaldi_nnet.nnet3.inference.options import RunOptions, XvectorOptions
 from pykaldi_nnet.nnet3.inference.reach import UNUSED, Reach, reach
 from pykaldi_nnet.nnet3.inference.runner import Piece, Runner, Shape, Task
-from pykaldi_nnet.nnet3.inference.utterances import Utterance, Utterances
+from pykaldi_nnet.nnet3.inference.utterances import Utterance
 from pykaldi_nnet.nnet3.network import ComponentNode, DescriptorNode, Nnet, OutputNode
 from pykaldi_nnet.nnet3.passes.options import CacheOptions
 
@@ -41,12 +42,14 @@ class _Segment(Utterance):
     weight: int
 
 
-def _segments(utterances: Utterances, options: XvectorOptions) -> Iterator[_Segment]:
+def _segments(
+    utterances: Iterable[Utterance], options: XvectorOptions, skip: Callable[..., None]
+) -> Iterator[_Segment]:
     least = options.min_chunk_size
     for utterance in utterances:
         key, frames = utterance.key, len(utterance.features)
         if frames < least and not options.pad_input:
-            utterances.skip("%s has %d frames, fewer than --min-chunk-size=%d", key, frames, least)
+            skip("%s has %d frames, fewer than --min-chunk-size=%d", key, frames, least)
             continue
         size = frames if options.chunk_size < 0 else options.chunk_size
         for start in range(0, frames, size):
@@ -113,19 +116,25 @@ class XvectorComputer:
     def __init__(
         self, nnet: Nnet, device: Device, running: RunOptions, cache: CacheOptions
     ) -> None:
-        self._settings = device, running, cache
+        settings = device, running, cache
         self._halves = _halves(nnet, device)
+        if halves := self._halves:
+            self._front = Runner(halves.front, *settings)
+            self._tail = Runner(halves.tail, *settings, halves.statistics, parallel=False)
         # Not frozen, so that its computations are valid for Kaldi's copy of the network too.
-        self._whole = Runner(nnet.to(device), *self._settings)
+        self._whole = Runner(nnet.to(device), *settings)
         self.compiler = self._whole.compiler
 
     def vectors(
-        self, utterances: Utterances, options: XvectorOptions
+        self,
+        utterances: Iterable[Utterance],
+        options: XvectorOptions,
+        skip: Callable[..., None] = log.warning,
     ) -> Iterator[tuple[str, Array]]:
-        segments = _segments(utterances, options)
+        """`skip` is given a log message for each utterance that is too short."""
+        segments = _segments(utterances, options, skip)
         if halves := self._halves:
-            tail = Runner(halves.tail, *self._settings, halves.statistics, parallel=False)
-            rows = tail.map(_output_row, self._totals(segments, halves))
+            rows = self._tail.map(_output_row, self._totals(segments, halves))
         else:
             rows = self._whole.map(_output_row, (_task(s, s.features) for s in segments))
         for utterance, group in groupby(rows, lambda row: row[0].whole):
@@ -150,7 +159,7 @@ class XvectorComputer:
             sums = [column_sum(y), *([column_dot(y, y)] * halves.extraction.include_variance)]
             return np.concatenate([[len(y)], *map(to_host, sums)])
 
-        front = Runner(halves.front, *self._settings)
+        front = self._front
         tasks = windows(map(span, segments), Shape(left, front.batch_frames, right), 1)
         for segment, group in groupby(front.map(statistics, tasks), lambda piece: piece[0]):
             total = np.sum([sums for _, sums in group], axis=0)

@@ -98,6 +98,11 @@ class Trainer:
         self._histories: defaultdict[str, _History] = defaultdict(_History)
         self._done = 0
 
+    def set_learning_rate(self, rate: float) -> None:
+        """For the coming minibatches. It must not change to zero or from it after the first."""
+        for nnet in self.nnet, self._delta:
+            operations.set_learning_rate(nnet, rate)
+
     def train(self, minibatch: Minibatch[Objective]) -> None:
         options = self.options
         turn = self._done % options.backstitch_training_interval == self._backstitch_phase
