@@ -30,7 +30,7 @@ def test_each_of_kaldis_network_tools_is_listed_once(kaldi):
     assert len(names) > 100
     assert [name for name in names if sum(fnmatch(name, p) for p in patterns) != 1] == []
     unknown = [p for p in patterns if not any(fnmatch(name, p) for name in programs)]
-    assert unknown == ["nnet3-compile-debug"]
+    assert unknown == ["nnet3-compile-debug", "nnet3-to-onnx", "nnet-to-onnx"]
 
 
 def test_every_component_is_listed():

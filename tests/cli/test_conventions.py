@@ -127,7 +127,7 @@ def test_generated_files_are_current():
 
 @pytest.mark.parametrize("name", tool_names())
 def test_every_option_of_kaldis_tool_exists(kaldi, name):
-    if name in ("nnet3-compile-debug", "cuda-compiled", "cuda-gpu-available"):
+    if name in ("nnet3-compile-debug", "nnet3-to-onnx", "nnet-to-onnx") or name.startswith("cuda-"):
         pytest.skip("Kaldi has no usage to compare with")
     usage = kaldi(f"{name} --help 2>&1 | grep -Eo '^  --[^ ]+ +:' | tr -d ' :'").out
     theirs = {word[2:].replace("_", "-") for word in usage.split()}
