@@ -56,15 +56,19 @@ one_pass() {  # set, log, options, models...: prints the loss
 # An epoch is kept only if the cv loss falls. Once one gains under 1%, every epoch halves the
 # learning rate, until one gains under 0.1%.
 train() {  # name, learning rate
-  local name=$1 rate=$2 best=$dir/$1.nnet halving=false epoch loss best_loss gain verdict options
+  local name=$1 rate=$2 best=$dir/$1.nnet logs=$dir/log/$1 halving=false
+  local epoch stem loss best_loss gain verdict options
+  mkdir -p "$logs"
+  rm -f "$logs"/iter*.log
   "${name}_prototype" > "$dir/$name.proto"
-  logged "$dir/log/$name.init.log" nnet-initialize --seed="$seed" "$dir/$name.proto" "$best"
-  best_loss=$(one_pass cv "$dir/log/$name.0.cv.log" --cross-validate "$best")
+  logged "$logs/init.log" nnet-initialize --seed="$seed" "$dir/$name.proto" "$best"
+  best_loss=$(one_pass cv "$logs/iter00.initial.log" --cross-validate "$best")
   for epoch in $(seq "$max_epochs"); do
+    printf -v stem '%s/iter%02d' "$logs" "$epoch"
     options=--learn-rate=$rate
     [ "$name" != dnn ] || options+=" --randomizer-seed=$((seed + epoch))"
-    one_pass train "$dir/log/$name.$epoch.train.log" "$options" "$best" "$best.new" > /dev/null
-    loss=$(one_pass cv "$dir/log/$name.$epoch.cv.log" --cross-validate "$best.new")
+    one_pass train "$stem.tr.log" "$options" "$best" "$best.new" > /dev/null
+    loss=$(one_pass cv "$stem.cv.log" --cross-validate "$best.new")
     gain=$(calc "1 - $loss / $best_loss")
     if holds "$gain > 0"; then
       mv "$best.new" "$best"; best_loss=$loss verdict=kept
@@ -80,9 +84,11 @@ train() {  # name, learning rate
 
 score() {
   nnet-forward --use-gpu="$use_gpu" --feature-transform="$dir/transform.nnet" \
-    "$dir/$1.nnet" "scp:$data/cv.scp" ark:- | accuracy ark:-
+    "$dir/$1.nnet" "scp:$data/cv.scp" ark:- |
+    "$python" "$recipes/common/frame_accuracy.py" ark:- "ark:$data/cv.ali"
 }
 
+copy_data
 input_dim=$((feat_dim * (2 * splice + 1)))
 logged "$dir/log/transform.log" make_transform
 for set in train cv; do
@@ -96,6 +102,7 @@ for name in $networks; do
     *) die "unknown network $name; there are dnn and rnn" ;;
   esac
   train "$name" "$rate"
-  result=$(logged "$dir/log/$name.forward.log" score "$name")
+  result=$(logged "$dir/log/$name/forward.log" score "$name")
+  draw_curves "$dir/log/$name" "$dir/$name.learning-curve.svg"
   echo "$name cv frame accuracy: $result%"
 done
