@@ -11,7 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from pykaldi_nnet.matrix import cublas
 from pykaldi_nnet.matrix.device import Array, empty, namespace
+from pykaldi_nnet.matrix.fusion import fused
 
 _COLUMN_MAJOR, _NO_TRANSPOSE = 102, 111  # CBLAS's constants; 112 transposes
 _TYPES = {"f": ("s", ctypes.c_float), "d": ("d", ctypes.c_double)}
@@ -72,7 +74,8 @@ def gemm(
         return product
     routine: Any = _routine("gemm", out.dtype.char) if on_cpu else _cublas_gemm
     if not (routine and target and inner and out.size):
-        out[...] = alpha * (a @ b) + (beta * out if beta else 0)
+        product = a @ b if on_cpu else gemm(a, b) if inner and out.size else 0
+        out[...] = alpha * product + (beta * out if beta else 0)
     elif target[0]:
         gemm(b.T, a.T, out.T, alpha, beta)
     else:
@@ -96,18 +99,26 @@ def _cublas_gemm(
     flip_a: int, flip_b: int, m: int, n: int, k: int,
     alpha: float, a: Any, lda: int, b: Any, ldb: int, beta: float, c: Any, ldc: int,
 ) -> None:  # fmt: skip
-    cuda = namespace(c).cuda
     scalars = np.array([alpha, beta], c.dtype)  # cuBLAS reads them through host pointers
     address = scalars.ctypes.data
-    getattr(cuda.cublas, _TYPES[c.dtype.char][0] + "gemm")(
-        cuda.get_cublas_handle(), flip_a, flip_b, m, n, k,
+    cublas.gemm(
+        namespace(c).cuda, _TYPES[c.dtype.char][0], flip_a, flip_b, m, n, k,
         address, a.data.ptr, lda, b.data.ptr, ldb, address + c.itemsize, c.data.ptr, ldc,
     )  # fmt: skip
 
 
-def add_scaled(out: Array, x: Array, alpha: float) -> None:
-    """out += alpha x."""
-    plain = isinstance(out, np.ndarray) and out.flags.carray and x.flags.c_contiguous
+@fused
+def plus_scaled(total: Any, term: Any, alpha: Any) -> Any:
+    return total + alpha * term
+
+
+def add_scaled(out: Array, x: Array, alpha: Any) -> None:
+    """out += alpha x. On a GPU, `alpha` may be there too, as an array without axes."""
+    if (xp := namespace(out)) is not np:
+        factor = alpha if np.isscalar(alpha) else xp.asarray(alpha, out.dtype)
+        plus_scaled(out, xp.asarray(x, out.dtype), factor, out=out)
+        return
+    plain = out.flags.carray and x.flags.c_contiguous
     large = plain and 4096 < out.size < 2**31 and (x.shape, x.dtype) == (out.shape, out.dtype)
     if large and (axpy := _routine("axpy", out.dtype.char)):
         axpy(out.size, alpha, x.ctypes.data, 1, out.ctypes.data, 1)

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from pykaldi_nnet.errors import NnetError
 from pykaldi_nnet.logs import log
+from pykaldi_nnet.matrix.cards import claim_card, is_busy
 
 Array = NDArray[Any]
 """A numpy array, or a CuPy array, which has the same interface."""
@@ -21,9 +22,6 @@ UseGpu = Literal["yes", "no", "optional", "wait"]
 
 _CACHE_LINE, _ALIGNED_FROM = 64, 8192
 _RETRY_SECONDS = 5
-_TF32_MATH_MODE = 3  # cuBLAS's CUBLAS_TF32_TENSOR_OP_MATH
-# CUDA's cudaErrorMemoryAllocation and cudaErrorDevicesUnavailable: another job has the card.
-_BUSY = (2, 46)
 
 
 def namespace(array: Array) -> Any:
@@ -63,6 +61,8 @@ def beside(like: Array, array: Array) -> Array:
 
 
 def all_finite(array: Array) -> bool:
+    if (xp := namespace(array)) is not np:
+        return bool(xp.isfinite(array).all())
     # Two plain passes: unlike a sum they cannot overflow, and they need no mask.
     return array.size == 0 or bool(np.isfinite([float(array.min()), float(array.max())]).all())
 
@@ -102,40 +102,18 @@ def select_device(use_gpu: UseGpu = "yes", *, tf32: bool = False) -> Device:
         return CPU
     while True:
         try:
-            return _claim_gpu(tf32)
+            import cupy
+
+            claim_card(cupy.cuda, tf32)
+            return Device(cupy)
         except (ImportError, RuntimeError, OSError) as error:
             reason = " ".join(str(error).split())
             if use_gpu == "optional":
                 log.info("Running on the CPU: no usable GPU (%s)", reason)
                 return CPU
-            if use_gpu != "wait" or getattr(error, "status", None) not in _BUSY:
+            if use_gpu != "wait" or not is_busy(error):
                 raise NnetError(
                     f"no usable GPU ({reason}); --use-gpu=no or =optional runs on the CPU"
                 ) from None
             log.info("Waiting for a GPU (%s)", reason)
             time.sleep(_RETRY_SECONDS)
-
-
-def _claim_gpu(tf32: bool) -> Device:
-    """Take the visible card with the most free memory."""
-    import cupy
-
-    runtime = cupy.cuda.runtime
-    failure = RuntimeError("no CUDA device is visible")
-    free: dict[int, int] = {}
-    for number in range(runtime.getDeviceCount()):
-        try:
-            runtime.setDevice(number)
-            free[number] = runtime.memGetInfo()[0]
-        except runtime.CUDARuntimeError as error:
-            failure = error
-    if not free:
-        raise failure
-    best = max(free, key=lambda number: free[number])
-    runtime.setDevice(best)
-    handle = cupy.cuda.get_cublas_handle()
-    if tf32:
-        cupy.cuda.cublas.setMathMode(handle, _TF32_MATH_MODE)
-    name = runtime.getDeviceProperties(best)["name"].decode()
-    log.info("Running on GPU %d: %s, %d MB free", best, name, free[best] >> 20)
-    return Device(cupy)
