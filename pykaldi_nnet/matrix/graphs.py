@@ -85,8 +85,7 @@ class Replay:
     what the caller declares. What it returns is overwritten by the next call.
     """
 
-    def __init__(self, xp: Any) -> None:
-        self._xp = xp
+    def __init__(self) -> None:
         self._form: Any = None
         self._objects: Sequence[object] = ()
         self._inputs: list[Array] = []
@@ -95,13 +94,13 @@ class Replay:
 
     def __call__(
         self,
+        xp: Any,
         work: Callable[..., T],
         inputs: Sequence[Array] = (),
         objects: Sequence[object] = (),
         values: Hashable = None,
     ) -> T:
         """`work(*inputs)`. A graph needs the very same `objects`, and equal `values`."""
-        xp = self._xp
         if not replays(xp):
             return work(*inputs)
         form = [(array.shape, array.dtype) for array in inputs], len(objects), values
@@ -121,8 +120,8 @@ class Replay:
 
 
 @functools.lru_cache(maxsize=_TIME_LOOPS)
-def _window_replay(xp: Any, *key: Hashable) -> Replay:
-    return Replay(xp)
+def _window_replay(*key: Hashable) -> Replay:
+    return Replay()
 
 
 def through_time(
@@ -150,8 +149,8 @@ def through_time(
     while replays(xp) and 0 < size <= steps - start:
         arrays = [*(each[start : start + size + 1] for each in (*changed, *read)), *carried, *fixed]
         forms = ((array.shape, array.dtype) for array in arrays)
-        replay = _window_replay(xp, xp.cuda.runtime.getDevice(), loop, size, *numbers, *forms)
-        results, first_carried = replay(work, arrays), len(changed) + len(read)
+        replay = _window_replay(xp.cuda.runtime.getDevice(), loop, size, *numbers, *forms)
+        results, first_carried = replay(xp, work, arrays), len(changed) + len(read)
         for n in (*range(len(changed)), *range(first_carried, first_carried + len(carried))):
             arrays[n][...] = results[n]
         start += size

@@ -3,6 +3,8 @@
 import math
 import time
 from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +13,7 @@ from pykaldi_nnet.errors import NnetError, located, require, unknown
 from pykaldi_nnet.io.posterior import Posterior
 from pykaldi_nnet.io.stream import parse_float, parse_int
 from pykaldi_nnet.logs import log
-from pykaldi_nnet.matrix.device import Array, beside, empty, to_host
+from pykaldi_nnet.matrix.device import Array, beside, empty
 from pykaldi_nnet.matrix.fusion import multiply
 from pykaldi_nnet.matrix.reductions import row_dot
 
@@ -23,10 +25,17 @@ class NotFiniteError(NnetError):
     """The loss of a minibatch is NaN or infinite."""
 
 
+class Tally(NamedTuple):
+    """Once `arrays` are on the host, `add` takes them and adds their minibatch to the totals."""
+
+    arrays: tuple[Array, ...]
+    add: Callable[..., None]
+
+
 class Loss(ABC):
     @abstractmethod
-    def evaluate(self, y: Array, targets: Posterior, weights: Array) -> Array:
-        """Add a minibatch to the totals, and return the derivative to pass back.
+    def evaluate(self, y: Array, targets: Posterior, weights: Array) -> tuple[Array, list[Tally]]:
+        """The derivative to pass back, and the rest of the work, which would wait for a GPU.
 
         The targets and the frame weights are on the host; no frame lists a label twice.
         """
@@ -40,10 +49,15 @@ class Loss(ABC):
         """Log messages; the last holds the `AvgLoss:` that Kaldi's scheduler reads."""
 
 
-def _weighted_error(y: Array, targets: Posterior, weights: Array) -> Array:
+def _places(y: Array, targets: Posterior) -> tuple[Array, Array]:
+    return beside(y, targets.frames), beside(y, targets.labels)
+
+
+def _weighted_error(
+    y: Array, targets: Posterior, weights: Array, places: tuple[Array, Array]
+) -> Array:
     """weights · (y - targets), row by row."""
     error = multiply(y, beside(y, weights.astype(y.dtype))[:, None])
-    places = beside(y, targets.frames), beside(y, targets.labels)
     error[places] -= beside(y, (targets.weights * weights[targets.frames]).astype(y.dtype))
     return error
 
@@ -102,11 +116,16 @@ class Xent(_Simple):
         self.entropy = 0.0
         self.class_frames, self.class_loss, self.class_correct = np.zeros((3, dim))
 
-    def evaluate(self, y: Array, targets: Posterior, weights: Array) -> Array:
+    def evaluate(self, y: Array, targets: Posterior, weights: Array) -> tuple[Array, list[Tally]]:
+        # A frame without targets has no weight.
+        weights = weights * np.bincount(targets.frames, targets.weights, len(y))
+        places = _places(y, targets)
+        tally = Tally((y[places], y.argmax(axis=1)), partial(self._count, targets, weights))
+        return _weighted_error(y, targets, weights, places), [tally]
+
+    def _count(self, targets: Posterior, weights: Array, chosen: Array, guesses: Array) -> None:
         frames, labels, mass = targets.frames, targets.labels, targets.weights.astype(np.float64)
-        weights = weights * np.bincount(frames, mass, len(y))  # no targets, no weight
-        share = mass * weights[frames]
-        chosen = to_host(y[beside(y, frames), beside(y, labels)]).astype(np.float64)
+        share, chosen = mass * weights[frames], chosen.astype(np.float64)
         require(
             not (chosen < 0).any() and not (mass < 0).any(),
             "cross-entropy needs probabilities, but outputs or targets are negative; "
@@ -120,9 +139,8 @@ class Xent(_Simple):
         self.class_loss += np.bincount(labels, loss, self.dim)
 
         best = _strongest(targets)
-        hits = to_host(y.argmax(axis=1))[frames[best]] == labels[best]
+        hits = guesses[frames[best]] == labels[best]
         self.class_correct += np.bincount(labels[best], weights[frames[best]] * hits, self.dim)
-        return _weighted_error(y, targets, weights)
 
     def reports(self) -> list[str]:
         def row(values: Array) -> str:
@@ -147,11 +165,13 @@ class Mse(_Simple):
     each minibatch counts a whole number of frames. The derivative has the weight once.
     """
 
-    def evaluate(self, y: Array, targets: Posterior, weights: Array) -> Array:
-        error = _weighted_error(y, targets, weights)
-        squares = to_host(row_dot(error, error)).astype(np.float64)
-        self._add(0.5 * float(squares @ weights), int(np.float32(weights.sum(dtype=np.float64))))
-        return error
+    def evaluate(self, y: Array, targets: Posterior, weights: Array) -> tuple[Array, list[Tally]]:
+        error = _weighted_error(y, targets, weights, _places(y, targets))
+        return error, [Tally((row_dot(error, error),), partial(self._count, weights))]
+
+    def _count(self, weights: Array, squares: Array) -> None:
+        frames = int(np.float32(weights.sum(dtype=np.float64)))
+        self._add(0.5 * float(squares.astype(np.float64) @ weights), frames)
 
     def reports(self) -> list[str]:
         average = _share(self.total, self.frames)
@@ -172,16 +192,18 @@ class MultiTask(Loss):
     def __init__(self, tasks: list[Task]) -> None:
         self.tasks = tasks
 
-    def evaluate(self, y: Array, targets: Posterior, weights: Array) -> Array:
-        dy, start = empty(y, *y.shape), 0
+    def evaluate(self, y: Array, targets: Posterior, weights: Array) -> tuple[Array, list[Tally]]:
+        dy, tallies, start = empty(y, *y.shape), [], 0
         for loss, weight in self.tasks:
             end = start + loss.dim
             inside = (targets.labels >= start) & (targets.labels < end)
             counts = np.bincount(targets.frames[inside], minlength=len(y))
             own = Posterior(counts, targets.labels[inside] - start, targets.weights[inside])
-            dy[:, start:end] = weight * loss.evaluate(y[:, start:end], own, weights * (counts > 0))
+            part, more = loss.evaluate(y[:, start:end], own, weights * (counts > 0))
+            dy[:, start:end] = weight * part
+            tallies += more
             start = end
-        return dy
+        return dy, tallies
 
     @property
     def average(self) -> float:

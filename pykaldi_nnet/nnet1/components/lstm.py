@@ -17,6 +17,7 @@ from pykaldi_nnet.matrix.activations import gate
 from pykaldi_nnet.matrix.blas import gemm
 from pykaldi_nnet.matrix.device import Array, beside, empty, namespace, zeros
 from pykaldi_nnet.matrix.fusion import fused
+from pykaldi_nnet.matrix.graphs import through_time
 from pykaldi_nnet.matrix.reductions import column_dot, column_sum
 from pykaldi_nnet.matrix.repeated import RepeatedProduct
 from pykaldi_nnet.nnet1.component import Reach, Trace, Updatable
@@ -61,6 +62,42 @@ def _clip(array: Array, limit: float) -> None:
         array.clip(-limit, limit, out=array)
 
 
+def _onward(
+    steps: int, gates: Array, c: Array, h: Array, m: Array, r: Array, inputs: Array,
+    w_r: Array, w_m: Array, peepholes: Array, limit: float,
+) -> None:  # fmt: skip
+    _, count, cells = peepholes.shape
+    recur, project = (RepeatedProduct(w.T, count, steps) for w in (w_r, w_m))
+    for t in range(steps):
+        total = recur(r[t])
+        total += inputs[t]
+        parts = total.reshape(count, 4, cells).swapaxes(0, 1)
+        results = *gates[t], c[t + 1], h[t], m[t]
+        _step.results(*parts, c[t], *peepholes, -limit, limit, out=results)
+        r[t + 1] = project(m[t])
+
+
+def _back(
+    steps: int, dr: Array, dgates: Array, gates: Array, h: Array, m: Array, before: Array,
+    carried: Array, w_r: Array, w_m: Array, peepholes: Array, cell_limit: float, limit: float,
+) -> None:  # fmt: skip
+    """The frames run from last to first."""
+    (p_i, p_f, p_o), (count, cells) = peepholes, carried.shape
+    recur, unproject = (RepeatedProduct(w, count, steps) for w in (w_r, w_m))
+    dg, di, df, do = step = empty(dr, 4, count, cells)
+    dc = empty(dr, count, cells)
+    for t in range(steps):
+        g, i, f, o = gates[t]
+        _cell_derivative.results(unproject(dr[t]), o, h[t], m[t], p_o, carried, out=(do, dc))
+        _clip(dc, cell_limit)
+        _gate_derivatives.results(dc, g, i, f, before[t], out=(dg, di, df, carried))
+        _clip(step, limit)
+        dgates[t] = step.swapaxes(0, 1)
+        if t + 1 < len(dr):
+            _carry(carried, di, df, p_i, p_f, out=carried)
+            dr[t + 1] += recur(dgates[t].reshape(count, 4 * cells))
+
+
 class _Sweep:
     """One direction's pass over one minibatch, from first frame to last.
 
@@ -86,16 +123,14 @@ class _Sweep:
         self.c, self.r = (empty(x, frames + 1, count, dim) for dim in (cells, layer.projection_dim))
         self.c[0], self.r[0] = state or (0, 0)
 
-        recur, project = (RepeatedProduct(w.T, count, frames) for w in (self.w_r, self.w_m))
-        limit = layer.cell_clip if layer.cell_clip > 0 else np.inf
-        for t, (gates, c, h, m) in enumerate(
-            zip(self.gates, self.c[1:], self.h, self.m, strict=True)
-        ):
-            total = recur(self.r[t])
-            total += inputs[t]
-            parts = total.reshape(count, 4, cells).swapaxes(0, 1)
-            _step.results(*parts, self.c[t], *self.peepholes, -limit, limit, out=(*gates, c, h, m))
-            self.r[t + 1] = project(m)
+        through_time(
+            _onward,
+            frames,
+            changed=[self.gates, self.c, self.h, self.m, self.r],
+            read=[inputs],
+            fixed=[self.w_r, self.w_m, self.peepholes],
+            numbers=[layer.cell_clip if layer.cell_clip > 0 else np.inf],
+        )
         self.y = _rows(self.r[1:])
         streams.zero_padding(self.y)
         self.dgates: Any = None
@@ -116,26 +151,20 @@ class _Sweep:
         if self.dgates is not None:
             return
         layer, (frames, count, cells) = self.layer, self.m.shape
-        p_i, p_f, p_o = self.peepholes
         before = self._fed_back(self.c)
         self.dr = dy.copy(order="C")
         self.streams.zero_padding(self.dr)
         self.dgates = empty(dy, frames * count, 4 * cells)
         drs, dgates = self.streams.by_frame(self.dr), self.dgates.reshape(frames, count, 4, cells)
-        recur, unproject = (RepeatedProduct(w, count, frames) for w in (self.w_r, self.w_m))
-        dg, di, df, do = step = empty(dy, 4, count, cells)
-        dc, carried = zeros(dy, 2, count, cells)
-        for t in reversed(range(frames)):
-            g, i, f, o = self.gates[t]
-            dm = unproject(drs[t])
-            _cell_derivative.results(dm, o, self.h[t], self.m[t], p_o, carried, out=(do, dc))
-            _clip(dc, layer.cell_diff_clip)
-            _gate_derivatives.results(dc, g, i, f, before[t], out=(dg, di, df, carried))
-            _clip(step, layer.diff_clip)
-            dgates[t] = step.swapaxes(0, 1)
-            if t:
-                _carry(carried, di, df, p_i, p_f, out=carried)
-                drs[t - 1] += recur(dgates[t].reshape(count, 4 * cells))
+        through_time(
+            _back,
+            frames,
+            changed=[drs[::-1], dgates[::-1]],
+            read=[each[::-1] for each in (self.gates, self.h, self.m, before)],
+            carried=[zeros(dy, count, cells)],
+            fixed=[self.w_r, self.w_m, self.peepholes],
+            numbers=[layer.cell_diff_clip, layer.diff_clip],
+        )
 
     def gradients(self) -> dict[str, Gradient]:
         _, di, df, do = namespace(self.x).split(self.dgates, 4, axis=1)

@@ -4,6 +4,7 @@ from itertools import pairwise
 
 from pykaldi_nnet.matrix.blas import gemm
 from pykaldi_nnet.matrix.device import Array, namespace
+from pykaldi_nnet.matrix.graphs import through_time
 from pykaldi_nnet.matrix.reductions import column_sum
 from pykaldi_nnet.matrix.repeated import RepeatedProduct
 from pykaldi_nnet.nnet1.component import Reach, Trace, Updatable
@@ -12,6 +13,23 @@ from pykaldi_nnet.nnet1.moments import moments
 from pykaldi_nnet.nnet1.sgd import Gradient, Outer
 
 _SPREAD = uniform("param_scale", scale=2.0)
+
+
+def _onward(steps: int, frames: Array, weights: Array) -> None:
+    xp, recur = namespace(frames), RepeatedProduct(weights.T, frames.shape[1], steps + 1)
+    for before, now in pairwise(frames):
+        now += recur(before)
+        xp.tanh(now, out=now)
+
+
+def _back(steps: int, frames: Array, slopes: Array, weights: Array, limit: float) -> None:
+    """The frames run from last to first."""
+    recur = RepeatedProduct(weights, frames.shape[1], steps + 1)
+    for (after, now), slope in zip(pairwise(frames), slopes[1:], strict=True):
+        now += recur(after)
+        if limit > 0:
+            now.clip(-limit, limit, out=now)
+        now *= slope
 
 
 class RecurrentComponent(Updatable):
@@ -37,29 +55,28 @@ class RecurrentComponent(Updatable):
         y = gemm(x, self.w_forward.T)
         y += self.bias
         frames = streams.by_frame(y)
-        recur = RepeatedProduct(self.w_recurrent.T, streams.count, len(frames))
         xp.tanh(frames[:1], out=frames[:1])
-        for before, now in pairwise(frames):
-            now += recur(before)
-            xp.tanh(now, out=now)
+        through_time(_onward, len(frames) - 1, [frames], fixed=[self.w_recurrent])
         streams.zero_padding(y)
         return y
 
     def _through_time(self, dy: Array, trace: Trace) -> Array:
         """The derivative by the argument of each tanh; computed once, for both its users."""
         if trace.memo is None:
-            streams, limit = trace.streams, self.diff_clip
+            streams = trace.streams
             trace.memo = dy.copy()
             streams.zero_padding(trace.memo)
             frames = streams.by_frame(trace.memo)
             slopes = streams.by_frame(1 - trace.y * trace.y)
-            recur = RepeatedProduct(self.w_recurrent, streams.count, len(frames))
             frames[-1:] *= slopes[-1:]
-            for (after, now), slope in zip(pairwise(frames[::-1]), slopes[:-1][::-1], strict=True):
-                now += recur(after)
-                if limit > 0:
-                    now.clip(-limit, limit, out=now)
-                now *= slope
+            through_time(
+                _back,
+                len(frames) - 1,
+                changed=[frames[::-1]],
+                read=[slopes[::-1]],
+                fixed=[self.w_recurrent],
+                numbers=[self.diff_clip],
+            )
         inner: Array = trace.memo
         return inner
 

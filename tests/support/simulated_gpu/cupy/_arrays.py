@@ -160,7 +160,7 @@ def _assign(array, key, value):
         isinstance(value, np.ndarray)
         and target.flags.c_contiguous
         and (target.shape, target.strides) == (value.shape, value.strides)
-        and 0 < abs(target.ctypes.data - value.ctypes.data)
+        and target.ctypes.data != value.ctypes.data
         and np.shares_memory(target, value)
     ):
         raise Violation("CuPy would copy between overlapping ranges with memcpy")

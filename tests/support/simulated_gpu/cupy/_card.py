@@ -10,6 +10,7 @@ counts = Counter()
 """Of `launches` from the host (a graph is one), `graphs` launched, `uploads` and `waits`."""
 
 _addresses = itertools.count(1)
+_pieces = weakref.WeakValueDictionary()
 
 
 class Violation(AssertionError):
@@ -67,16 +68,14 @@ class MemoryPointer:
 class _Piece:
     """As in CuPy 13, it keeps neither its block nor its pool alive."""
 
-    by_address = weakref.WeakValueDictionary()
-
     def __init__(self, block):
         self.ptr, self.block = block.ptr, block.block
-        self.by_address[self.ptr] = self
+        _pieces[self.ptr] = self
 
 
 class UnownedMemory:
     def __init__(self, ptr, size, owner, device_id):
-        self.ptr, self.block, self._owner = ptr, _Piece.by_address[ptr].block, owner
+        self.ptr, self.block, self._owner = ptr, _pieces[ptr].block, owner
 
 
 class MemoryPool:
