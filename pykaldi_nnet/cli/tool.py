@@ -29,6 +29,12 @@ from pykaldi_nnet.errors import NnetError
 from pykaldi_nnet.io.commands import commands_ended
 from pykaldi_nnet.io.files import outputs_together
 from pykaldi_nnet.logs import KaldiFormatter, log, verbosity
+from pykaldi_nnet.matrix.cards import is_out_of_memory
+
+_MEMORY_OPTIONS = [
+    "minibatch-size", "randomizer-size", "buffer-size", "num-streams", "batch-size", "max-frames",
+    "frames-per-chunk", "chunk-size",
+]  # fmt: skip
 
 
 class UsageError(NnetError):
@@ -181,17 +187,23 @@ class Tool:
             except BrokenPipeError:
                 return 128 + signal.SIGPIPE
             except Exception as error:
-                log.error("%s", _explain(error), exc_info=log.isEnabledFor(verbosity(1)))
+                log.error("%s", self._explain(error), exc_info=log.isEnabledFor(verbosity(1)))
                 return error.status if isinstance(error, NnetError) else NnetError.status
 
+    def _explain(self, error: Exception) -> str:
+        if isinstance(error, NnetError | OSError):
+            return str(error)
+        if (on_gpu := is_out_of_memory(error)) or isinstance(error, MemoryError):
+            return f"out of {'GPU ' * on_gpu}memory ({error}); {self._memory_advice(on_gpu)}"
+        return f"internal error, {error!r}; please report it with the traceback of --verbose=1"
 
-def _explain(error: Exception) -> str:
-    if isinstance(error, NnetError | OSError):
-        return str(error)
-    if isinstance(error, MemoryError):
-        advice = "use smaller minibatches, chunks or buffers (see --help), or a smaller model"
-        return f"out of memory ({error}); {advice}"
-    return f"internal error, {error!r}; please report it with the traceback of --verbose=1"
+    def _memory_advice(self, on_gpu: bool) -> str:
+        names = ["gpu-batch-frames"] * on_gpu + _MEMORY_OPTIONS
+        sizes = [f"--{name}" for name in names if name in self.options]
+        if "examples-rspecifier" in self.synopsis and "minibatch-size" not in self.options:
+            sizes.append("the --minibatch-size of nnet3-merge-egs")
+        advice = f"lower {' or '.join(sizes)}, or " if sizes else ""
+        return f"{advice}use a smaller model{' or a card that fewer jobs share' * on_gpu}"
 
 
 tool = Tool

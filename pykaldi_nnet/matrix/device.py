@@ -20,6 +20,8 @@ Array = NDArray[Any]
 
 UseGpu = Literal["yes", "no", "optional", "wait"]
 
+GPU_BATCH_FRAMES = 16384
+
 _CACHE_LINE, _ALIGNED_FROM = 64, 8192
 _RETRY_SECONDS = 5
 
@@ -75,6 +77,8 @@ def seeded(seed: int, xp: Any = np) -> Any:
 @dataclass(frozen=True)
 class Device:
     xp: Any = np
+    batch_frames: int = GPU_BATCH_FRAMES
+    """On a GPU, about how many frames a forward pass takes at once."""
 
     @property
     def is_gpu(self) -> bool:

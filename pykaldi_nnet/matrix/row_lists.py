@@ -1,7 +1,5 @@
 """Lists of rows that are worked out once on the host and then used on either device."""
 
-from typing import Any
-
 import numpy as np
 
 from pykaldi_nnet.matrix.device import Array, beside, empty, namespace
@@ -11,12 +9,22 @@ class Resident:
     """A host array, copied to a GPU at most once."""
 
     def __init__(self, array: Array) -> None:
-        self._copies: dict[Any, Array] = {np: array}
+        self._host = array
+        self._copy: Array | None = None
 
     def beside(self, like: Array) -> Array:
-        if (xp := namespace(like)) not in self._copies:
-            self._copies[xp] = beside(like, self._copies[np])
-        return self._copies[xp]
+        if namespace(like) is np:
+            return self._host
+        if self._copy is None:
+            self._copy = beside(like, self._host)
+        return self._copy
+
+
+def run_sums(matrix: Array, starts: Array, axis: int) -> Array:
+    """The sum from each start to the next. CuPy subtracts running totals, so it needs float64."""
+    xp = namespace(matrix)
+    sums: Array = xp.add.reduceat(matrix, starts, axis, None if xp is np else np.float64)
+    return sums
 
 
 class RowRanges:

@@ -21,13 +21,15 @@ def fetch(arrays: Sequence[Array]) -> list[Array]:
     return copies
 
 
-def fetch_checked(arrays: Iterable[Array]) -> Iterator[tuple[Array, bool]]:
-    """Each array on the host, and whether it is free of NaN and infinity."""
-    waiting: list[Array] = []
+def fetch_checked(arrays: Iterable[Array], on_host: bool = True) -> Iterator[tuple[Array, bool]]:
+    """Each array, on the host if that is wanted, and whether it is free of NaN and infinity."""
+    waiting, verdicts = [], []
     for array in arrays:
         if (xp := namespace(array)) is np:
             yield array, all_finite(array)
         else:
-            waiting += array, xp.isfinite(array).all()
-    fetched = fetch(waiting)
-    yield from zip(fetched[::2], map(bool, fetched[1::2]), strict=True)
+            waiting.append(array)
+            verdicts.append(xp.isfinite(array).all())
+    fetched = fetch(verdicts + waiting * on_host)
+    results = fetched[len(verdicts) :] if on_host else waiting
+    yield from zip(results, map(bool, fetched), strict=False)

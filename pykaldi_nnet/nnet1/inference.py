@@ -1,6 +1,7 @@
 """Running a network over many utterances, batched so that its products are large."""
 
 from collections.abc import Iterable, Iterator
+from functools import partial
 from itertools import groupby
 from typing import Any
 
@@ -8,8 +9,9 @@ import numpy as np
 
 from pykaldi_nnet.errors import require
 from pykaldi_nnet.logs import log
-from pykaldi_nnet.matrix.device import Array, all_finite, empty, namespace, to_host
+from pykaldi_nnet.matrix.device import GPU_BATCH_FRAMES, Array, all_finite, empty, namespace
 from pykaldi_nnet.matrix.fusion import fused
+from pykaldi_nnet.matrix.transfers import fetch_checked
 from pykaldi_nnet.nnet1.component import Reach
 from pykaldi_nnet.nnet1.components.activations import Softmax
 from pykaldi_nnet.nnet1.frontend import FrontEnd
@@ -20,15 +22,15 @@ from pykaldi_nnet.threads import parallel_map
 
 Utterances = list[tuple[str, Array]]
 
-_CPU_ROWS, _GPU_ROWS = 1024, 16384
+_CPU_ROWS = 1024
 _RECURRENT_FACTOR = 8  # a time loop needs many streams before its products are efficient
 _MAX_STREAMS = 64
 
 
-def _by_frame(nnet: Nnet, parts: list[Array]) -> list[Array]:
+def _by_frame(nnet: Nnet, parts: list[Array], gpu_rows: int) -> list[Array]:
     xp = namespace(parts[0])
     x = xp.concatenate(parts) if len(parts) > 1 else parts[0]
-    height = _CPU_ROWS if xp is np else _GPU_ROWS
+    height = _CPU_ROWS if xp is np else gpu_rows
     if len(x) <= height:
         y = nnet.forward(x)
     else:
@@ -49,13 +51,14 @@ def _by_matrix(nnet: Nnet, parts: list[Array]) -> list[Array]:
     return [nnet.forward(part) for part in parts]
 
 
-_RUNNERS = {Reach.FRAME: _by_frame, Reach.STREAM: _by_stream, Reach.MATRIX: _by_matrix}
-
-
-def forward_many(nnet: Nnet, utterances: list[Array]) -> list[Array]:
+def forward_many(
+    nnet: Nnet, utterances: list[Array], gpu_rows: int = GPU_BATCH_FRAMES
+) -> list[Array]:
     """`nnet.forward` of each utterance, with each run of components batched as it allows."""
+    by_frame = partial(_by_frame, gpu_rows=gpu_rows)
+    runners: Any = {Reach.FRAME: by_frame, Reach.STREAM: _by_stream, Reach.MATRIX: _by_matrix}
     for reach, run in groupby(nnet, lambda component: component.reach):
-        utterances = _RUNNERS[reach](Nnet(run), utterances)
+        utterances = runners[reach](Nnet(run), utterances)
     return utterances
 
 
@@ -115,17 +118,20 @@ def forward_table(
                         "%s, taking the logarithm of outputs that are not probabilities", key
                     )
             y = _floored_log(y)
-        if shift is not None:
-            y = y + shift
-        require(all_finite(y), f"the network's output for utterance {key} has NaN or infinity")
-        return to_host(y) if on_host else y
+        return y if shift is None else y + shift
 
     def run(group: Utterances) -> Utterances:
-        outputs = forward_many(nnet, [front_end(key, features) for key, features in group])
-        return [(key, finish(key, y)) for (key, _), y in zip(group, outputs, strict=True)]
+        keys, inputs = [key for key, _ in group], [front_end(*entry) for entry in group]
+        outputs = map(finish, keys, forward_many(nnet, inputs, device.batch_frames))
+        results = []
+        for key, (y, finite) in zip(keys, fetch_checked(outputs, on_host), strict=True):
+            require(finite, f"the network's output for utterance {key} has NaN or infinity")
+            results.append((key, y))
+        return results
 
     recurrent = any(component.reach is Reach.STREAM for component in nnet)
-    rows = _GPU_ROWS if device.is_gpu else _CPU_ROWS * (_RECURRENT_FACTOR if recurrent else 1)
+    rows = _CPU_ROWS * (_RECURRENT_FACTOR if recurrent else 1)
+    rows = device.batch_frames if device.is_gpu else rows
 
     def alone(group: Utterances) -> bool:
         """A long recording is shared among the cores, so that only one is in memory."""

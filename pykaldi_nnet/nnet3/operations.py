@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Iterable
+from itertools import islice
 
 from pykaldi_nnet.errors import NnetError, located, require
 from pykaldi_nnet.io.stream import single
 from pykaldi_nnet.matrix.device import Array, all_finite, namespace
+from pykaldi_nnet.matrix.transfers import fetch
 from pykaldi_nnet.nnet3.component import Component, Property
 from pykaldi_nnet.nnet3.network import Nnet
 
@@ -41,11 +43,14 @@ def check_compatible(nnet: Nnet, other: Nnet) -> None:
 def dot_products(nnet: Nnet, other: Nnet) -> list[float]:
     """The dot product of the two networks' parameters, for each updatable component."""
     pairs = zip(nnet.updatable().values(), other.updatable().values(), strict=True)
-    return [sum(map(_dot, a.parameters(), b.parameters())) for a, b in pairs]
+    parts = [list(map(_dot, a.parameters(), b.parameters())) for a, b in pairs]
+    fetched = map(float, fetch([dot for dots in parts for dot in dots]))
+    return [sum(islice(fetched, len(dots))) for dots in parts]
 
 
-def _dot(a: Array, b: Array) -> float:
-    return float(namespace(a).dot(a.ravel(), b.ravel()))
+def _dot(a: Array, b: Array) -> Array:
+    dot: Array = namespace(a).dot(a.ravel(), b.ravel())
+    return dot
 
 
 def weighted_sum(named: Iterable[tuple[str, Nnet]], weights: Iterable[float]) -> Nnet:

@@ -1,7 +1,6 @@
-from pykaldi_nnet.cli.common import CudaOptions, GpuChoice
+from pykaldi_nnet.cli.common import ForwardCudaOptions, GpuChoice
 from pykaldi_nnet.cli.nnet3_forward import compute_frames
 from pykaldi_nnet.cli.tool import tool
-from pykaldi_nnet.matrix.device import select_device
 from pykaldi_nnet.nnet3.inference import options
 
 
@@ -16,10 +15,10 @@ def nnet3_compute_batch(
     ivectors: options.IvectorOptions,
     output: options.OutputOptions,
     use_gpu: GpuChoice = "yes",
-    cuda: CudaOptions,
+    cuda: ForwardCudaOptions,
     running: options.RunOptions,
 ) -> None:
     """Like nnet3-compute, but with chunks of one length: the last overlaps the one before."""
     files = nnet_in, features_rspecifier, matrix_wspecifier
-    device = select_device(use_gpu, tf32=cuda.cuda_use_tf32_compute)
+    device = cuda.device(use_gpu)
     compute_frames(*files, device, chunking, ivectors, output, running, batching)

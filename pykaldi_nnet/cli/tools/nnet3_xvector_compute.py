@@ -1,11 +1,10 @@
 from typing import Annotated
 
-from pykaldi_nnet.cli.common import CudaOptions, GpuChoice
+from pykaldi_nnet.cli.common import ForwardCudaOptions, GpuChoice
 from pykaldi_nnet.cli.nnet3_forward import write_results
 from pykaldi_nnet.cli.tool import tool
 from pykaldi_nnet.io.arrays import VECTOR
 from pykaldi_nnet.io.files import check_writable
-from pykaldi_nnet.matrix.device import select_device
 from pykaldi_nnet.nnet3.collapse import prepare_for_test
 from pykaldi_nnet.nnet3.inference.options import ChunkOptions, RunOptions, XvectorOptions
 from pykaldi_nnet.nnet3.inference.utterances import Utterances
@@ -22,7 +21,7 @@ def nnet3_xvector_compute(
     *,
     options: XvectorOptions,
     use_gpu: GpuChoice = "no",
-    cuda: CudaOptions,
+    cuda: ForwardCudaOptions,
     cached_compiler_in: Annotated[str, "File of compiled requests to start from"] = "",
     cached_compiler_out: Annotated[str, "File to save the compiled requests in"] = "",
     cache: CacheOptions,
@@ -34,7 +33,7 @@ def nnet3_xvector_compute(
     As in Kaldi, nnet3-compute's options for chunks, context and scale are taken and do nothing.
     """
     check_writable(cached_compiler_out)
-    device = select_device(use_gpu, tf32=cuda.cuda_use_tf32_compute)
+    device = cuda.device(use_gpu)
     nnet = read_model(raw_nnet_in)
     utterances = Utterances(features_rspecifier, nnet)
     computer = XvectorComputer(prepare_for_test(nnet), device, running, cache)

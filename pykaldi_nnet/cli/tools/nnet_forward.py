@@ -1,7 +1,7 @@
 import time
 from typing import Annotated
 
-from pykaldi_nnet.cli.common import CudaOptions, GpuChoice
+from pykaldi_nnet.cli.common import ForwardCudaOptions, GpuChoice
 from pykaldi_nnet.cli.terminal import progress
 from pykaldi_nnet.cli.tool import tool
 from pykaldi_nnet.errors import located, require
@@ -9,7 +9,6 @@ from pykaldi_nnet.io.arrays import DOUBLE_VECTOR, MATRIX
 from pykaldi_nnet.io.files import read_object
 from pykaldi_nnet.io.tables import TableWriter, read_table
 from pykaldi_nnet.logs import log, verbosity
-from pykaldi_nnet.matrix.device import select_device
 from pykaldi_nnet.nnet1.frontend import FrontEnd
 from pykaldi_nnet.nnet1.inference import forward_table, log_priors
 from pykaldi_nnet.nnet1.network import Nnet
@@ -32,11 +31,11 @@ def nnet_forward(
         float, "Classes with a smaller share of the counts are disabled"
     ] = 1e-10,
     use_gpu: GpuChoice = "no",
-    cuda: CudaOptions,
+    cuda: ForwardCudaOptions,
 ) -> None:
     """Run a network on each utterance of a table, and write its outputs."""
     require(not (apply_log and no_softmax), "--apply-log and --no-softmax exclude each other")
-    device = select_device(use_gpu, tf32=cuda.cuda_use_tf32_compute)
+    device = cuda.device(use_gpu)
     nnet = Nnet.read(model_in).to(device)
     front_end, outputs = FrontEnd.read(feature_transform, nnet.input_dim, device), nnet.output_dim
     if no_softmax and (last := nnet.components[-1].marker) not in ("<Softmax>", "<BlockSoftmax>"):

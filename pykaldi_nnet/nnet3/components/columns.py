@@ -12,7 +12,8 @@ from pykaldi_nnet.io.arrays import read_int_vector, read_vector
 from pykaldi_nnet.io.codec import Codec
 from pykaldi_nnet.io.fields import MAX_DIM
 from pykaldi_nnet.io.stream import Reader
-from pykaldi_nnet.matrix.device import Array, beside, namespace
+from pykaldi_nnet.matrix.device import Array, namespace
+from pykaldi_nnet.matrix.row_lists import Resident, run_sums
 from pykaldi_nnet.nnet3.component import Call, Component, Property, SameDim
 from pykaldi_nnet.nnet3.declare import COUNT, INT_LIST, implied_dim, option, require_multiple
 from pykaldi_nnet.nnet3.summaries import settings
@@ -36,16 +37,17 @@ class PnormComponent(_Reduction):
     properties = Property.SIMPLE | Property.BACKPROP_NEEDS_INPUT | Property.BACKPROP_NEEDS_OUTPUT
 
     def forward(self, x: Array, y: Array, call: Call) -> None:
-        groups = x.reshape(len(x), self.output_dim, -1)
-        xp = namespace(x)
-        xp.sqrt(xp.einsum("ijk,ijk->ij", groups, groups), out=y)
+        xp, groups = namespace(x), x.reshape(len(x), self.output_dim, -1)
+        # CuPy's einsum would make a matrix product of each group.
+        sums = np.einsum("ijk,ijk->ij", groups, groups) if xp is np else (groups * groups).sum(2)
+        xp.sqrt(sums, out=y)
 
     def backward(
         self, x: Any, y: Any, dy: Array, dx: Array | None, update: Self | None, call: Call
     ) -> None:
         if dx is not None:
-            slopes = (dy / (y + (y == 0))).repeat(self.input_dim // self.output_dim, axis=1)
-            namespace(x).multiply(x, slopes, out=dx)
+            x, dx = (matrix.reshape(*y.shape, -1) for matrix in (x, dx))
+            namespace(x).multiply(x, (dy / (y + (y == 0)))[:, :, None], out=dx)
 
 
 class ElementwiseProductComponent(_Reduction):
@@ -120,16 +122,20 @@ class SumGroupComponent(Component):
     def check(self) -> None:
         require((self.sizes > 0).all(), "the sizes of the groups must be positive")
         self.input_dim, self.output_dim = int(self.sizes.sum()), len(self.sizes)
+        self._starts = Resident(self.sizes.cumsum() - self.sizes)
+
+    @functools.cached_property
+    def _groups(self) -> Resident:
+        return Resident(np.arange(self.output_dim).repeat(self.sizes))
 
     def forward(self, x: Array, y: Array, call: Call) -> None:
-        starts = beside(x, self.sizes.cumsum() - self.sizes)
-        y[...] = namespace(x).add.reduceat(x, starts, axis=1)
+        y[...] = run_sums(x, self._starts.beside(x), axis=1)
 
     def backward(
         self, x: Any, y: Any, dy: Array, dx: Array | None, update: Self | None, call: Call
     ) -> None:
         if dx is not None:
-            dx[...] = dy.take(beside(dy, np.arange(self.output_dim).repeat(self.sizes)), axis=1)
+            dx[...] = dy.take(self._groups.beside(dy), axis=1)
 
 
 def _read_column_map(reader: Reader) -> Array:
@@ -151,9 +157,10 @@ class PermuteComponent(SameDim):
     )
 
     def check(self) -> None:
-        self.dim, self._inverse = len(self.column_map), self.column_map.argsort()
+        self.dim, inverse = len(self.column_map), self.column_map.argsort()
+        self._map, self._inverse = Resident(self.column_map), Resident(inverse)
         require(
-            (self.column_map[self._inverse] == np.arange(self.dim)).all(),
+            (self.column_map[inverse] == np.arange(self.dim)).all(),
             f"the column map is not a permutation of 0 to {self.dim - 1}",
         )
 
@@ -162,10 +169,10 @@ class PermuteComponent(SameDim):
         return f"{self.type}, dim={self.dim} , column-map=[ {first} ]"
 
     def forward(self, x: Array, y: Array, call: Call) -> None:
-        y[...] = x.take(beside(x, self.column_map), axis=1)
+        y[...] = x.take(self._map.beside(x), axis=1)
 
     def backward(
         self, x: Any, y: Any, dy: Array, dx: Array | None, update: Self | None, call: Call
     ) -> None:
         if dx is not None:
-            dx[...] = dy.take(beside(dy, self._inverse), axis=1)
+            dx[...] = dy.take(self._inverse.beside(dy), axis=1)

@@ -187,7 +187,7 @@ class BatchNormComponent(SameDim):
     def _means(self, a: Array, b: Array) -> list[Array]:
         """Of `a` and of `a` times `b`, over the rows and blocks."""
         sums = sum_blocks(a, lambda rows: (column_sum(a[rows]), column_dot(a[rows], b[rows])))
-        count = a.size // self.block_dim
+        count = a.size / self.block_dim  # CuPy 13 would divide by a large integer in float64
         return [column_sum(total.reshape(-1, self.block_dim)) / count for total in sums]
 
     def forward(self, x: Array, y: Array, call: Call) -> None:

@@ -23,10 +23,12 @@ from numpy.typing import DTypeLike
 from pykaldi_nnet.errors import NnetError, require
 from pykaldi_nnet.logs import log, verbosity
 from pykaldi_nnet.matrix.device import CPU, Array, Device, seeded
+from pykaldi_nnet.matrix.graphs import replays
 from pykaldi_nnet.nnet3.component import Call, Component, Property
 from pykaldi_nnet.nnet3.computation import Command, Computation, Op
 from pykaldi_nnet.nnet3.execution.memory import Arena, View
 from pykaldi_nnet.nnet3.execution.moves import Action
+from pykaldi_nnet.nnet3.execution.replay import Bound, with_graphs
 from pykaldi_nnet.nnet3.execution.schedule import Schedule, Step, schedule
 from pykaldi_nnet.nnet3.network import Nnet
 
@@ -183,15 +185,20 @@ class _Binder:
         self.properties = [component.properties for component in executor.nnet.components]
 
     def stages(self, plan: Schedule) -> list[_Stage]:
-        bind = self.logged_step if self.executor.debug else self.step
         return [
             _Stage(
                 {name: self.value(view) for name, view in stage.inputs.items()},
-                [bind(step) for step in stage.steps],
+                self.steps(stage.steps),
                 {name: self.value(view) for name, view in stage.outputs.items()},
             )
             for stage in plan.stages
         ]
+
+    def steps(self, steps: list[Step]) -> list[Callable[[], None]]:
+        if self.executor.debug:
+            return list(map(self.logged_step, steps))
+        bound, xp = list(map(self.step, steps)), self.executor.device.xp
+        return with_graphs(bound, xp) if replays(xp) else [step.run for step in bound]
 
     def value(self, argument: Any) -> Any:
         """Equal views give the same object, by which components know that they work in place."""
@@ -201,39 +208,40 @@ class _Binder:
             return array
         return self.executor.device.put(argument) if isinstance(argument, np.ndarray) else argument
 
-    def step(self, step: Step) -> Callable[[], None]:
+    def step(self, step: Step) -> Bound:
         arguments = [self.value(argument) for argument in step.work.arguments]
         if isinstance(step.work, Action):
-            return functools.partial(step.work.function, *arguments)
+            return Bound(functools.partial(step.work.function, *arguments))
         command = self.computation.commands[step.position]
         call = Call(self.computation.precomputed[command.precomputed].data, add=step.work.add)
         self.calls.append(call)
         bind = self.forward if command.op == Op.PROPAGATE else self.backward
         return bind(command, call, arguments)
 
-    def forward(self, command: Command, call: Call, arguments: list[Any]) -> Callable[[], None]:
+    def forward(self, command: Command, call: Call, arguments: list[Any]) -> Bound:
         (y, x), number = arguments, command.component
         component, stats = self.executor.nnet.components[number], self.executor.stats
         if command.memo > 0:
             self.memos[command.memo] = call
         twin = stats.components[number] if stats and command.store_stats > 0 else None
         if twin or Property.USES_MEMO in self.properties[number]:
-            return functools.partial(_forward, component, x, y, call, twin, command.memo > 0)
-        return functools.partial(component.forward, x, y, call)
+            step = functools.partial(_forward, component, x, y, call, twin, command.memo > 0)
+        else:
+            step = functools.partial(component.forward, x, y, call)
+        return Bound(step, component, twin, memo=command.memo > 0)
 
-    def backward(self, command: Command, call: Call, arguments: list[Any]) -> Callable[[], None]:
+    def backward(self, command: Command, call: Call, arguments: list[Any]) -> Bound:
         (dx, x, y, dy), number, executor = arguments, command.component, self.executor
         changed = executor.stats if command.op == Op.BACKPROP else None
         if command.op == Op.BACKPROP and Property.UPDATABLE in self.properties[number]:
             changed = executor.update if self.computation.need_model_derivative else None
         twin = changed.components[number] if changed else None
-        step = functools.partial(
-            executor.nnet.components[number].backward, x, y, dy, dx, twin, call
-        )
-        if command.memo <= 0:
-            return step
-        require(command.memo in self.memos, f"no forward command leaves memo {command.memo}")
-        return functools.partial(_with_memo, step, call, self.memos[command.memo])
+        component = executor.nnet.components[number]
+        step = functools.partial(component.backward, x, y, dy, dx, twin, call)
+        if command.memo > 0:
+            require(command.memo in self.memos, f"no forward command leaves memo {command.memo}")
+            step = functools.partial(_with_memo, step, call, self.memos[command.memo])
+        return Bound(step, component, twin, backward=True, memo=command.memo > 0)
 
     @functools.cached_property
     def texts(self) -> list[str]:
@@ -244,4 +252,4 @@ class _Binder:
 
     def logged_step(self, step: Step) -> Callable[[], None]:
         result = self.value(step.work.arguments[0])
-        return functools.partial(_logged, self.step(step), self.texts[step.position], result)
+        return functools.partial(_logged, self.step(step).run, self.texts[step.position], result)

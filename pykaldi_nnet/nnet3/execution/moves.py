@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from pykaldi_nnet.matrix.blas import add_scaled
+from pykaldi_nnet.matrix.blas import add_scaled, plus_scaled
 from pykaldi_nnet.matrix.blocks import for_row_blocks, row_blocks
 from pykaldi_nnet.matrix.device import Array, namespace
-from pykaldi_nnet.matrix.fusion import fused
+from pykaldi_nnet.matrix.row_lists import run_sums
 from pykaldi_nnet.nnet3.execution.memory import View
 
 Rows = NDArray[np.integer[Any]]
@@ -24,7 +24,10 @@ _LARGE = 1 << 21  # elements: from here on, a second core shortens a move
 
 
 class Action(NamedTuple):
-    """A call that writes its first argument. Views and index arrays are bound to the device."""
+    """A call that writes its first argument. Views and index arrays are bound to the device.
+
+    On a GPU it is replayed, so it must only launch kernels.
+    """
 
     function: Callable[..., None]
     arguments: tuple[Any, ...]
@@ -46,16 +49,11 @@ def _copy_scaled(destination: Array, source: Array, alpha: float) -> None:
     namespace(source).multiply(source, alpha, out=destination)
 
 
-@fused
-def _plus_scaled(total: Any, term: Any, alpha: Any) -> Any:
-    return total + alpha * term
-
-
 def _add_scaled(destination: Array, source: Array, alpha: float) -> None:
     if destination.flags.c_contiguous and source.flags.c_contiguous:
         add_scaled(destination, source, alpha)
     else:
-        _plus_scaled(destination, source, alpha, out=destination)
+        plus_scaled(destination, source, alpha, out=destination)
 
 
 def _add_sums(destination: Array, source: Array, alpha: float) -> None:
@@ -81,7 +79,7 @@ def _move_rows(
 def _add_groups(
     destination: Array, source: Array, targets: Array, rows: Array, starts: Array, alpha: float
 ) -> None:
-    destination[targets] += alpha * namespace(source).add.reduceat(source[rows], starts, axis=0)
+    destination[targets] += alpha * run_sums(source[rows], starts, axis=0)
 
 
 def fill(destination: View, value: float) -> Action:

@@ -8,7 +8,7 @@ import numpy as np
 
 from pykaldi_nnet.errors import require
 from pykaldi_nnet.io.streamed import StreamedMatrix
-from pykaldi_nnet.matrix.device import CPU, Array, Device, all_finite, namespace, to_host
+from pykaldi_nnet.matrix.device import CPU, Array, Device, namespace
 from pykaldi_nnet.nnet3.inference.chunking import Chunker
 from pykaldi_nnet.nnet3.inference.freezing import freeze
 from pykaldi_nnet.nnet3.inference.options import BatchOptions, ChunkOptions, RunOptions
@@ -17,15 +17,6 @@ from pykaldi_nnet.nnet3.inference.utterances import Utterance
 from pykaldi_nnet.nnet3.network import Nnet
 
 _MAX_HELD = 1 << 23  # values of one utterance; a longer output is passed on as it comes
-
-
-def checked(utterance: Utterance, output: Array) -> Array:
-    require(
-        all_finite(output),
-        f"the network's output for utterance {utterance.key} has NaN or infinity, "
-        "though its input has none",
-    )
-    return to_host(output)
 
 
 @dataclass
@@ -54,14 +45,16 @@ class FrameComputer:
             output *= self.chunking.acoustic_scale
         if self.apply_exp:
             namespace(output).exp(output, out=output)
-        return checked(utterance, output)
+        return output
 
     def outputs(self, utterances: Iterable[Utterance]) -> Iterator[tuple[str, StreamedMatrix]]:
         """In order. Use up each matrix before asking for the next."""
         chunker = Chunker(self.nnet, self.chunking, self.batching)
         shrink = self.batching.partial_minibatch_factor if self.batching else SHRINK
         runner = Runner(freeze(self.nnet, self.device), self.device, self.running, shrink=shrink)
-        pieces = runner.map(self._finish, chunker.tasks(utterances, runner.batch_frames))
+        pieces = runner.map(
+            self._finish, chunker.tasks(utterances, runner.batch_frames), on_host=True
+        )
         for utterance, group in groupby(pieces, lambda piece: piece[0]):
             rows, columns = chunker.outputs(utterance), self.nnet.output_dim() or 0
             blocks = (block for _, block in group)

@@ -6,8 +6,9 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from pykaldi_nnet.errors import located
+from pykaldi_nnet.errors import located, require
 from pykaldi_nnet.matrix.device import Array, Device
+from pykaldi_nnet.matrix.transfers import fetch_checked
 from pykaldi_nnet.nnet3.cache import CachingCompiler
 from pykaldi_nnet.nnet3.computation import Computation
 from pykaldi_nnet.nnet3.execution.executor import Executor
@@ -24,7 +25,7 @@ U = TypeVar("U", bound=Utterance)
 
 SHRINK = 0.7
 
-_CPU_FRAMES, _GPU_FRAMES = 3072, 16384  # in a batch: large products that still suit the cache
+_CPU_FRAMES = 3072  # in a batch: large products that still suit the cache
 _RECURRENT_FACTOR = 2  # a time loop needs many sequences before its products are efficient
 _MAX_WAITING = 1 << 25  # values that may be held back while a batch fills
 _SMALLEST_SHARE = 2  # a batch is split between cores if it is more than half full
@@ -65,6 +66,16 @@ Batch = dict[int, Task[Any]]  # by serial number
 Results = list[tuple[Any, Array]]
 
 
+def _finite(piece: Piece[U], fetched: tuple[Array, bool]) -> Array:
+    output, finite = fetched
+    require(
+        finite,
+        f"the network's output for utterance {piece.utterance.key} has NaN or infinity, "
+        "though its input has none",
+    )
+    return output
+
+
 class Runner:
     """An unfilled batch takes the smallest size that holds it among the full size times powers
     of `shrink`, so that few requests are compiled."""
@@ -84,7 +95,7 @@ class Runner:
         self._input_name, self._shrink = input_name, shrink
         self._output_dim = nnet.output_dim() or 0
         self._cores = blas_threads() if parallel and not (device.is_gpu or options.debug) else 1
-        self.batch_frames = _GPU_FRAMES if device.is_gpu else _CPU_FRAMES
+        self.batch_frames = device.batch_frames if device.is_gpu else _CPU_FRAMES
         self.batch_frames *= _RECURRENT_FACTOR if is_recurrent(nnet) else 1
 
     def _full_size(self, task: Task[U]) -> int:
@@ -149,16 +160,24 @@ class Runner:
         return output.reshape(-1, size, output.shape[1])
 
     def map(
-        self, finish: Callable[[U, Array], Array], tasks: Iterable[Task[U]]
+        self, finish: Callable[[U, Array], Array], tasks: Iterable[Task[U]], on_host: bool = False
     ) -> Iterator[tuple[U, Array]]:
-        """`finish` of each piece, in order. It must not keep the rows that it is given."""
+        """`finish` of each piece, in order. It must not keep the rows that it is given.
+
+        With `on_host` the results are brought there, a batch at a time, and must be finite.
+        """
 
         def run(job: tuple[Batch, int, Computation]) -> dict[int, Results]:
             batch, size, computation = job
             y = self._outputs(list(batch.values()), size, computation)
+            tasks = enumerate(batch.values())
+            pieces = [(piece, n) for n, task in tasks for piece in task.pieces]
+            results: Iterator[Array] = (finish(owner, y[rows, n]) for (owner, rows), n in pieces)
+            if on_host:
+                results = map(_finite, (piece for piece, _ in pieces), fetch_checked(results))
             return {
-                serial: [(owner, finish(owner, y[rows, n])) for owner, rows in task.pieces]
-                for n, (serial, task) in enumerate(batch.items())
+                serial: [(piece.utterance, next(results)) for piece in task.pieces]
+                for serial, task in batch.items()
             }
 
         # A lone batch stays in this thread, whose memory and bound steps outlast the call.

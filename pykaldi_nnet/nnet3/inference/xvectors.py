@@ -13,7 +13,7 @@ import numpy as np
 
 from pykaldi_nnet.errors import require
 from pykaldi_nnet.logs import log
-from pykaldi_nnet.matrix.device import Array, Device, to_host
+from pykaldi_nnet.matrix.device import Array, Device, namespace
 from pykaldi_nnet.matrix.reductions import column_dot, column_sum
 from pykaldi_nnet.nnet3.compiler.context import simple_context, true_period
 from pykaldi_nnet.nnet3.components.statistics import (
@@ -22,7 +22,6 @@ from pykaldi_nnet.nnet3.components.statistics import (
 )
 from pykaldi_nnet.nnet3.descriptors import Descriptor, Source
 from pykaldi_nnet.nnet3.inference.chunking import Span, windows
-from pykaldi_nnet.nnet3.inference.frames import checked
 from pykaldi_nnet.nnet3.inference.freezing import cut_off, freeze
 from pykaldi_nnet.nnet3.inference.options import RunOptions, XvectorOptions
 from pykaldi_nnet.nnet3.inference.reach import UNUSED, Reach, reach
@@ -134,9 +133,10 @@ class XvectorComputer:
         """`skip` is given a log message for each utterance that is too short."""
         segments = _segments(utterances, options, skip)
         if halves := self._halves:
-            rows = self._tail.map(_output_row, self._totals(segments, halves))
+            rows = self._tail.map(_output_row, self._totals(segments, halves), on_host=True)
         else:
-            rows = self._whole.map(_output_row, (_task(s, s.features) for s in segments))
+            tasks = (_task(segment, segment.features) for segment in segments)
+            rows = self._whole.map(_output_row, tasks, on_host=True)
         for utterance, group in groupby(rows, lambda row: row[0].whole):
             weights, vectors = zip(*((segment.weight, row) for segment, row in group), strict=True)
             yield utterance.key, np.average(vectors, axis=0, weights=weights)
@@ -157,11 +157,14 @@ class XvectorComputer:
 
         def statistics(_: _Segment, y: Array) -> Array:
             sums = [column_sum(y), *([column_dot(y, y)] * halves.extraction.include_variance)]
-            return np.concatenate([[len(y)], *map(to_host, sums)])
+            xp = namespace(y)
+            row: Array = xp.concatenate([xp.full(1, len(y), float), *sums])
+            return row
 
         front = self._front
         tasks = windows(map(span, segments), Shape(left, front.batch_frames, right), 1)
-        for segment, group in groupby(front.map(statistics, tasks), lambda piece: piece[0]):
+        pieces = front.map(statistics, tasks, on_host=True)
+        for segment, group in groupby(pieces, lambda piece: piece[0]):
             total = np.sum([sums for _, sums in group], axis=0)
             yield _task(segment, total[None].astype(np.float32))._replace(most=_TAIL_BATCH)
 
@@ -171,4 +174,5 @@ def _task(segment: _Segment, inputs: Array) -> Task[_Segment]:
 
 
 def _output_row(segment: _Segment, rows: Array) -> Array:
-    return checked(segment, rows[0].copy())
+    row: Array = rows[0].copy()
+    return row

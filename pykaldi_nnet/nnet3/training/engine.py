@@ -87,8 +87,8 @@ class Engine:
         outputs = computer.run(minibatch.features)
         if inspect:
             inspect(outputs)
-        if computer.finished:
-            return minibatch.objective(outputs, {})
-        scores = minibatch.objective(outputs, derivatives := computer.inputs)
-        computer.run(derivatives)
-        return scores
+        derivatives = {} if computer.finished else computer.inputs
+        scores = minibatch.objective(outputs, derivatives)
+        if not computer.finished:
+            computer.run(derivatives)
+        return {name: Score(float(total), weight) for name, (total, weight) in scores.items()}

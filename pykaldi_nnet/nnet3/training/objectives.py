@@ -1,7 +1,7 @@
 """What training maximises. Another criterion needs only another `Objective`."""
 
 from collections.abc import Mapping
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -31,14 +31,18 @@ class Objective(Protocol):
     def __call__(
         self, outputs: Mapping[str, Array], derivatives: Mapping[str, Array]
     ) -> dict[str, Score]:
-        """Score the outputs, and fill the derivatives that are given, which may be none."""
+        """Score the outputs, and fill the derivatives that are given, which may be none.
+
+        A total may be left on the GPU, so that the backward pass need not wait for it.
+        """
 
 
 Targets = Array | SparseMatrix
 
 
-def _total(values: Array) -> float:
-    return float(values.sum(dtype=np.float64))
+def _total(values: Array) -> Any:
+    total = values.sum(dtype=np.float64)
+    return float(total) if namespace(values) is np else total
 
 
 def _fill(matrix: Array, targets: Targets) -> Array:
@@ -58,8 +62,8 @@ def linear(targets: Targets, y: Array, dy: Array | None) -> Score:
         _fill(dy, targets)
     if not isinstance(targets, SparseMatrix):
         return Score(_total(row_dot(beside(y, targets), y)), _total(targets))
-    chosen = to_host(y[beside(y, targets.rows), beside(y, targets.columns)])
-    return Score(_total(chosen * targets.values), _total(targets.values))
+    chosen = y[beside(y, targets.rows), beside(y, targets.columns)]
+    return Score(_total(chosen * beside(y, targets.values)), _total(targets.values))
 
 
 def quadratic(targets: Targets, y: Array, dy: Array | None) -> Score:

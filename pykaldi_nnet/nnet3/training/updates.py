@@ -7,7 +7,7 @@ import numpy as np
 
 from pykaldi_nnet.errors import require
 from pykaldi_nnet.logs import log
-from pykaldi_nnet.matrix.blas import gemm
+from pykaldi_nnet.matrix.blas import add_scaled, gemm
 from pykaldi_nnet.matrix.device import Array, namespace
 from pykaldi_nnet.nnet3.network import Nnet
 from pykaldi_nnet.nnet3.operations import dot_products
@@ -82,15 +82,19 @@ def towards_semi_orthogonal(matrix: Array, scale: float) -> None:
     This is a gradient step on ‖M Mᵀ - scale² I‖², of the size that converges quadratically.
     """
     wide = matrix if matrix.shape[0] <= matrix.shape[1] else matrix.T
-    gram, square, speed = gemm(wide, wide.T), scale * scale, 0.5
-    if scale < 0:
-        if (trace := float(gram.trace())) < 1e-15:
-            return
-        square = float((gram * gram).sum()) / trace
-        unevenness = square * len(gram) / trace  # 1 if the singular values are equal
-        speed /= 4 if unevenness > 1.1 else 2 if unevenness > 1.02 else 1
-    gram -= square * namespace(gram).eye(len(gram), dtype=gram.dtype)
-    wide += gemm(gram, wide, alpha=-speed / square)
+    xp, gram = namespace(matrix), gemm(wide, wide.T)
+    square, speed = scale * scale, 0.5
+    if scale < 0:  # without branches, which would wait for a GPU
+        trace, squares = gram.trace().astype(float), (gram * gram).sum().astype(float)
+        vanishes = trace < 1e-15
+        square = (squares + vanishes) / (trace + vanishes)
+        unevenness = square * len(gram) / (trace + vanishes)  # 1 if the singular values are equal
+        speed = 0.5 * ~vanishes / (1 + (unevenness > 1.02)) / (1 + (unevenness > 1.1))
+    gram -= xp.asarray(square, gram.dtype) * xp.eye(len(gram), dtype=gram.dtype)
+    if xp is np:
+        wide += gemm(gram, wide, alpha=-speed / square)
+    else:
+        add_scaled(wide, gemm(gram, wide), -speed / square)
 
 
 def constrain_orthonormal(nnet: Nnet, rng: "np.random.Generator") -> None:
