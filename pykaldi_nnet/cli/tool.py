@@ -200,7 +200,7 @@ class Tool:
     def _memory_advice(self, on_gpu: bool) -> str:
         names = ["gpu-batch-frames"] * on_gpu + _MEMORY_OPTIONS
         sizes = [f"--{name}" for name in names if name in self.options]
-        if "examples-rspecifier" in self.synopsis and "minibatch-size" not in self.options:
+        if "examples-rspecifier" in self.synopsis and "use-gpu" in self.options:
             sizes.append("the --minibatch-size of nnet3-merge-egs")
         advice = f"lower {' or '.join(sizes)}, or " if sizes else ""
         return f"{advice}use a smaller model{' or a card that fewer jobs share' * on_gpu}"

@@ -20,6 +20,7 @@ from pykaldi_nnet.matrix.blocks import row_blocks
 from pykaldi_nnet.matrix.device import Array, all_finite, beside, namespace, seeded, zeros
 from pykaldi_nnet.matrix.fusion import fused
 from pykaldi_nnet.matrix.reductions import column_sum, row_dot, row_sum
+from pykaldi_nnet.matrix.transfers import fetch
 from pykaldi_nnet.nnet1.components.generative import Rbm, activate
 from pykaldi_nnet.nnet1.frontend import FrontEnd
 from pykaldi_nnet.nnet1.losses import FRAMES_PER_HOUR, Mse
@@ -105,10 +106,10 @@ class Unlabelled:
 
 
 class Reconstruction(Mse):
-    def add_error(self, error: Array) -> bool:
+    def add_error(self, squares: float, frames: int) -> bool:
         """Add a minibatch to the totals, unless its error is not finite; return whether it is."""
-        if finite := math.isfinite(loss := 0.5 * float(row_dot(error, error).sum())):
-            self._add(loss, len(error))
+        if finite := math.isfinite(squares):
+            self._add(0.5 * squares, frames)
         return finite
 
 
@@ -126,9 +127,13 @@ def _bernoulli(probability: Any, level: Any) -> Any:
     return probability * _LEVELS - 0.5 > level
 
 
-def _spread(x: Array) -> float:
-    """The standard deviation of all elements."""
-    mean, square = float(row_sum(x).sum()) / x.size, float(row_dot(x, x).sum()) / x.size
+def _squares(x: Array) -> Any:
+    return row_dot(x, x).sum()
+
+
+def _spread(total: float, squares: float, count: int) -> float:
+    """The standard deviation of some values."""
+    mean, square = total / count, squares / count
     return math.sqrt(max(square - mean * mean, 0))
 
 
@@ -229,11 +234,16 @@ class ContrastiveDivergence:
         echo = reduce(iadd, (run.echo for run in self._runs))
         model = activate(echo, rbm.visible_bias, rbm.visible_type)
         error = data - model
-        if not self.loss.add_error(error):
+        watched = (data, model) if rbm.visible_type == "gauss" else ()
+        sums = [_squares(error), *(s for x in watched for s in (row_sum(x).sum(), _squares(x)))]
+        squares, *moments = map(float, fetch(sums))
+        if not self.loss.add_error(squares, len(error)):
             return False
-        if rbm.visible_type == "gauss" and (wanted := _spread(data)) * 2 < (got := _spread(model)):
-            self._calm(wanted / got)
-            return True
+        if watched:
+            wanted, got = (_spread(moments[n], moments[n + 1], data.size) for n in (0, 2))
+            if wanted * 2 < got:
+                self._calm(wanted / got)
+                return True
         visible, decay = namespace(data).concatenate([data, model]), self.schedule.l2_penalty
         self._on_each_run(_HiddenUnits.learn, visible, self.rate, self.momentum, decay)
         push = self.rate / len(data) * column_sum(error)

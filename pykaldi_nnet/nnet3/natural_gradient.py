@@ -15,7 +15,9 @@ import numpy as np
 from pykaldi_nnet.matrix.blas import add_scaled, gemm
 from pykaldi_nnet.matrix.block_sums import sum_blocks
 from pykaldi_nnet.matrix.device import Array, beside, empty, to_host
+from pykaldi_nnet.matrix.fusion import fused
 from pykaldi_nnet.matrix.reductions import column_sum
+from pykaldi_nnet.matrix.transfers import fetch
 from pykaldi_nnet.nnet3.rows import Rows
 
 _EPSILON = 1e-10  # floors d and ρ
@@ -29,7 +31,8 @@ class Projection(NamedTuple):
 
     basis: Array
     coordinates: Array
-    scale: float
+    scale: Any
+    """A number, which may be on the GPU."""
 
     def applied(self, rows: Rows) -> Array:
         """The preconditioned rows, without the scale."""
@@ -49,6 +52,12 @@ class _Sample(NamedTuple):
     correlation: Array  # Hᵀ X, if it is to be learnt from
 
 
+@fused
+def _restoring_scale(change: Any, energy: Any, least_share: Any) -> Any:
+    left = np.maximum(energy + change, energy * least_share)
+    return np.sqrt((energy + (left == 0)) / (left + (left == 0)))
+
+
 @dataclass(eq=False)
 class Preconditioner:
     """Kaldi's OnlineNaturalGradient. It takes its size, type and device from the first rows."""
@@ -65,7 +74,7 @@ class Preconditioner:
         self._steps = 0
         self._basis: Any = None
 
-    def precondition(self, x: Array) -> tuple[Array, float]:
+    def precondition(self, x: Array) -> tuple[Array, Any]:
         """New rows, and the factor that gives them the norm of `x`."""
         projection = self.observe(rows := Rows(x))
         return projection.applied(rows), projection.scale
@@ -74,7 +83,8 @@ class Preconditioner:
         """The sum of the preconditioned rows, with the factor applied."""
         projection, total = self.observe(Rows(x)), column_sum(x)
         projection.shrink(total[None])
-        return projection.scale * total
+        total *= projection.scale
+        return total
 
     def observe(self, rows: Rows) -> Projection:
         """How to precondition these rows, which then join the estimate."""
@@ -85,16 +95,30 @@ class Preconditioner:
             self._start(rows)
         late = self._steps - _EAGER_STEPS
         learning = not self.frozen and (late <= 0 or late % self.update_period == 0)
+        if not learning and not isinstance(like, np.ndarray):
+            return self._without_waiting(rows)
         basis, seen = self._basis, self._measure(rows, learning)
         # The norm of the result follows from small matrices; the floor only catches rounding.
         left = seen.energy - 2 * np.trace(seen.scatter) + np.vdot(seen.scatter, self._gram)
-        left = max(left, seen.energy * (1 - self._shrinkage().max()) ** 2)
+        left = max(left, seen.energy * self._least_share())
         if learning:
             self._learn(seen)
         self._steps += 1
         return Projection(basis, seen.coordinates, math.sqrt(seen.energy / left) if left else 1.0)
 
-    def _measure(self, rows: Rows, learning: bool) -> _Sample:
+    def _least_share(self) -> float:
+        return float(1 - self._shrinkage().max()) ** 2
+
+    def _without_waiting(self, rows: Rows) -> Projection:
+        """A step that does not learn, with the scale worked out on the GPU."""
+        coordinates, energy, scatter = self._products(rows, learning=False)
+        change = (scatter * self._energy_weights).sum(keepdims=True)
+        scale = _restoring_scale(change, energy, self._least_share())
+        self._steps += 1
+        return Projection(self._basis, coordinates, scale.astype(scatter.dtype).reshape(()))
+
+    def _products(self, rows: Rows, learning: bool) -> tuple[Array, Any, Array]:
+        """H, the energy, and Hᵀ X if it is to be learnt from or else Hᵀ H."""
         coordinates = empty(self._basis, rows.count, len(self._basis))
 
         def block(span: slice) -> tuple[Any, ...]:
@@ -103,8 +127,13 @@ class Preconditioner:
             return energy, x.correlate(h) if learning else gemm(h.T, h)
 
         energy, products = sum_blocks(rows.parts[0], block, multiplies=True)
-        scatter = to_host(gemm(products, self._basis.T) if learning else products).astype(float)
-        return _Sample(coordinates, energy, (scatter + scatter.T) / 2, products)
+        return coordinates, energy, products
+
+    def _measure(self, rows: Rows, learning: bool) -> _Sample:
+        coordinates, energy, products = self._products(rows, learning)
+        scatter, energy = fetch([gemm(products, self._basis.T) if learning else products, energy])
+        scatter = scatter.astype(float)
+        return _Sample(coordinates, float(energy), (scatter + scatter.T) / 2, products)
 
     def _shrinkage(self) -> Array:
         """e, the share of each direction of R that is taken away."""
@@ -114,6 +143,8 @@ class Preconditioner:
 
     def _set_basis(self, basis: Array) -> None:
         self._basis, self._gram = basis, _gram(basis)
+        if not isinstance(basis, np.ndarray):
+            self._energy_weights = beside(basis, self._gram - 2 * np.eye(len(basis)))
 
     def _start(self, rows: Rows) -> None:
         """Begin with directions that each cover every rank-th column, and fit them to `rows`."""

@@ -1,6 +1,7 @@
 """The input of an affine map, left in pieces."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -34,10 +35,10 @@ class Rows:
             matrix[:, -1] = 1
         return matrix
 
-    def energy(self) -> float:
-        """The sum of squares."""
+    def energy(self) -> Any:
+        """The sum of squares, on the rows' device."""
         squares = sum(row_dot(part, part).sum(dtype=np.float64) for part in self.parts)
-        return float(squares) + self.count * self.ones
+        return squares + float(self.count * self.ones)
 
     def project(self, basis: Array, result: Array) -> Array:
         """X basisᵀ."""

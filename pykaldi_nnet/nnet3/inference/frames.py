@@ -52,9 +52,8 @@ class FrameComputer:
         chunker = Chunker(self.nnet, self.chunking, self.batching)
         shrink = self.batching.partial_minibatch_factor if self.batching else SHRINK
         runner = Runner(freeze(self.nnet, self.device), self.device, self.running, shrink=shrink)
-        pieces = runner.map(
-            self._finish, chunker.tasks(utterances, runner.batch_frames), on_host=True
-        )
+        tasks = chunker.tasks(utterances, runner.batch_frames)
+        pieces = runner.map(self._finish, tasks, on_host=True)
         for utterance, group in groupby(pieces, lambda piece: piece[0]):
             rows, columns = chunker.outputs(utterance), self.nnet.output_dim() or 0
             blocks = (block for _, block in group)

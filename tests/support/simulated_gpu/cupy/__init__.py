@@ -36,7 +36,7 @@ class ElementwiseKernel:
         if not re.fullmatch(r"[a-zA-Z_]\w*", name):
             raise ValueError(f"Invalid kernel name: {name}")
         self.inputs, self.outputs = (s.replace("T ", "").split(", ") for s in (inputs, outputs))
-        statements = [line.rstrip(";").split(" = ") for line in body.splitlines()[1:]]
+        statements = re.findall(r"(\w+) = (.*);", body)
         self.code = compile("\n".join(f"{a} = store({b})" for a, b in statements), name, "exec")
 
     def __call__(self, *args):
