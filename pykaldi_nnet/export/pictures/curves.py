@@ -5,8 +5,9 @@ from typing import NamedTuple
 from xml.etree.ElementTree import Element, tostring
 
 from pykaldi_nnet.export.pictures.charts import Scale, add_count_axis, add_value_axis
-from pykaldi_nnet.export.pictures.markup import add, add_style, points, printable
+from pykaldi_nnet.export.pictures.markup import add, add_style, points
 from pykaldi_nnet.export.pictures.training_logs import SUBSET, TRAINING, VALIDATION, Curves, History
+from pykaldi_nnet.export.text import printable
 
 _TONES = {TRAINING: "blue", SUBSET: "green", VALIDATION: "orange"}
 _WIDTH, _HEIGHT = 480, 430  # of one chart

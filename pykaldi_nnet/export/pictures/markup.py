@@ -31,12 +31,3 @@ def add_drawing(parent: Element, width: float, height: float, label: str) -> Ele
 
 def add_style(parent: Element, *sheets: str) -> None:
     add(parent, "style", "".join((files(__package__) / name).read_text("utf-8") for name in sheets))
-
-
-def printable(filename: str) -> str:
-    """Without control characters and undecodable bytes, which XML cannot hold even escaped."""
-    return "".join(c if c.isprintable() else "\N{REPLACEMENT CHARACTER}" for c in filename)
-
-
-def counted(count: int, noun: str, plural: str = "") -> str:
-    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"

@@ -67,6 +67,19 @@ class Compiled(NamedTuple):
     """For a loop, those of the first few chunks."""
     computation: Computation
     changes: list[Change]
+    chunks: Chunks | None = None
+    """Those of a loop."""
+
+    @property
+    def plain(self) -> Computation:
+        """What the passes started from. For a loop, that is several chunks in a row."""
+        return self.changes[0][1] if self.changes else self.computation
+
+    def unoptimised(self, nnet: Nnet) -> Computation:
+        """A computation that does the same work, without any of the passes."""
+        if self.chunks is None:
+            return self.plain
+        return compile_looped(nnet, self.chunks, OptimizeOptions(optimize=False))
 
     def describe(self, nnet: Nnet, show_passes: bool) -> str:
         texts = [*map(str, self.requests), format_computation(self.computation, nnet)]
@@ -83,7 +96,8 @@ def _looped(nnet: Nnet, wanted: RequestOptions, options: OptimizeOptions) -> Com
     chunks = replace(wanted.chunks(nnet), store_stats=wanted.store_stats)
     changes: list[Change] = []
     computation = compile_looped(nnet, chunks, options, changes)
-    return Compiled([chunks.request(n) for n in range(_CHUNKS_SHOWN)], computation, changes)
+    requests = [chunks.request(number) for number in range(_CHUNKS_SHOWN)]
+    return Compiled(requests, computation, changes, chunks)
 
 
 def compiled(
