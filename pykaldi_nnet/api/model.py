@@ -8,7 +8,14 @@ from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pykaldi_nnet.api.arrays import check_counts, checked_ivectors, computing, device_of, floats
+from pykaldi_nnet.api.arrays import (
+    check_counts,
+    checked_ivectors,
+    computing,
+    device_of,
+    floats,
+    numbers,
+)
 from pykaldi_nnet.api.training import Learner, Trainer, TrainingOptions
 from pykaldi_nnet.api.weights import Weight
 from pykaldi_nnet.errors import NnetError, located, require, unknown
@@ -185,9 +192,9 @@ class Model(ABC):
         dim = self.input_dim
         for number, values in enumerate(features):
             with _numbered(number, len(features)):
-                if getattr(values, "shape", None) == (0, 0):  # the empty matrix of a table
-                    values = values.reshape(0, dim)
-                features[number] = floats(values, "the features", "frames", dim)
+                x = numbers(values, "the features")
+                x = x.reshape(0, dim) if x.shape in ((0,), (0, 0)) else x
+                features[number] = floats(x, "the features", "frames", dim)
         return features
 
     def _check_options(self, options: Mapping[str, object], declared: type) -> None:

@@ -24,7 +24,7 @@ from pykaldi_nnet.nnet1.network import NNET, Nnet, component_from_line
 from pykaldi_nnet.nnet1.sgd import Sgd
 from pykaldi_nnet.nnet1.streams import Streams
 from pykaldi_nnet.nnet1.targets import dense_targets
-from pykaldi_nnet.nnet1.training import _step as train_step
+from pykaldi_nnet.nnet1.training import Steps
 
 
 def _named_weights(nnet: Nnet, prefix: str = "") -> Iterator[tuple[str, Weight]]:
@@ -130,17 +130,18 @@ class _Learner:
     def start(self, device: Device) -> None:
         model = self._model
         model._nnet, model._device = _without_momentum(model._nnet).to(device), device
-        self._front_end, self._steps = model._front_end(device), 0
+        self._front_end, self._taken = model._front_end(device), 0
         self._rng = seeded(self._options.get("seed", 0) + 1, device.xp)
+        self._steps = Steps(model._nnet, self._rng)
 
     def _sequences(self, batch: Batch) -> Iterator[Frames]:
-        sparse = isinstance(targets := batch.targets, SparseMatrix)
-        pairs = batch.targets.pairs if sparse else dense_targets(targets)  # type: ignore
+        targets = batch.targets
+        pairs = targets.pairs if isinstance(targets, SparseMatrix) else dense_targets(targets)
         start = done = 0
         for number, (length, count) in enumerate(zip(batch.lengths, batch.outputs, strict=True)):
             x = self._front_end(str(number), batch.features[start : start + length], self._rng)
             x, weights = x[batch.context[0] :][:count], np.ones(count, np.float32)
-            yield Frames(f"step {self._steps + 1}", x, pairs[done : done + count], weights)
+            yield Frames(f"step {self._taken + 1}", x, pairs[done : done + count], weights)
             start, done = start + length, done + count
 
     def step(self, batch: Batch, learning_rate: float) -> float:
@@ -160,6 +161,7 @@ class _Learner:
             l1_penalty=options.get("l1_penalty", 0.0),
         )
         loss = make_loss(self._objective, nnet.output_dim)
-        train_step(nnet, first, loss, sgd, self._rng, trained=self._steps > 0)
-        self._steps += 1
+        self._steps.take(first, loss, sgd)
+        self._steps.settle()
+        self._taken += 1
         return float(loss.average)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from pykaldi_nnet.api.arrays import check_counts, finite_output
 from pykaldi_nnet.api.loops import Loop
 from pykaldi_nnet.api.model import ComputeOptions
+from pykaldi_nnet.api.recurrences import with_short_recurrences
 from pykaldi_nnet.errors import NnetError, located, require
 from pykaldi_nnet.matrix.device import Array, Device, to_host
 from pykaldi_nnet.nnet3.collapse import prepare_for_test
@@ -61,6 +62,10 @@ class Forward:
         return freeze(self._nnet, self._device)
 
     @cached_property
+    def _frozen_for_few(self) -> Nnet:
+        return freeze(with_short_recurrences(self._nnet), self._device)
+
+    @cached_property
     def _runner(self) -> Runner:
         return Runner(self._frozen, self._device, RunOptions())
 
@@ -69,7 +74,10 @@ class Forward:
             # The frames after a chunk's last output count towards that output's context.
             sizes = {"subsampling": step, "sequences": sequences, "extra_right": 1 - step}
             chunks = Chunks.of(self._nnet, frames, **sizes)
-            self._loops[key] = Loop(self._frozen, self._device, chunks)
+            few = self._recurrent and sequences < max(_LOOP_FRAMES)
+            self._loops[key] = Loop(
+                self._frozen_for_few if few else self._frozen, self._device, chunks
+            )
         return self._loops[key]
 
     def outputs(

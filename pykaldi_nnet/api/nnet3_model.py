@@ -29,12 +29,14 @@ from pykaldi_nnet.nnet3.surgery import remove_nodes, remove_orphans
 
 def _moments(batchnorm: BatchNormComponent) -> dict[str, Array]:
     mean, variance = batchnorm.file_form().values()
-    return {"mean": mean, "variance": abs(variance) if batchnorm.count else mean * 0 + 1}
+    return {"mean": mean, "variance": variance.clip(0) if batchnorm.count else mean * 0 + 1}
 
 
 def _set_moment(batchnorm: BatchNormComponent, name: str, values: Array) -> None:
-    moments = _moments(batchnorm) | {name: beside(batchnorm.stats_sum, values.astype(np.float64))}
-    batchnorm.stats_sum, batchnorm.stats_sumsq = moments.values()
+    moments = (_moments(batchnorm) | {name: values}).values()
+    batchnorm.stats_sum, batchnorm.stats_sumsq = (
+        beside(batchnorm.stats_sum, moment.astype(np.float64)) for moment in moments
+    )
     batchnorm.count = batchnorm.count or 1.0
     batchnorm.from_file_form()
 

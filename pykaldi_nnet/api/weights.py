@@ -24,7 +24,7 @@ def declared_weights(
 ) -> Iterator[tuple[str, Weight]]:
     """The stored arrays of real numbers that a component computes with, trained or fixed."""
     for name, declared in component.fields.items():
-        if declared.on_device and declared.stored and name not in but:
+        if declared.on_device and (declared.stored or declared.trainable) and name not in but:
             array = getattr(component, name)
             if array is not None and array.size and array.dtype.kind == "f":
                 yield f"{prefix}.{name}", Weight(array, partial(_overwrite, array))
