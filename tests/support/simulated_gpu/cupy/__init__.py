@@ -5,7 +5,7 @@ the generated kernel source and the raw cuBLAS calls, records and replays graphs
 launches and waits in `counts`. It says nothing about speed, nor about what CUDA accepts.
 
 SIMULATED_GPU_STATUS makes the first use of a card fail with that CUDA status.
-SIMULATED_GPU_FREE lists each card's free bytes; no single array may be larger.
+SIMULATED_GPU_FREE lists each card's free bytes. No array may exceed that, or CUPY_GPU_MEMORY_LIMIT.
 """
 
 import re

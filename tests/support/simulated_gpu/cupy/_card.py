@@ -55,7 +55,7 @@ class Memory:
     def __init__(self, size):
         if card.number is None:
             raise Violation("this thread has not chosen a card, so it would use the first")
-        if size > free_bytes()[card.number]:
+        if size > int(os.environ.get("CUPY_GPU_MEMORY_LIMIT", free_bytes()[card.number])):
             raise OutOfMemoryError(f"Out of memory allocating {size:,} bytes")
         self.size, self.ptr, self.block = size, next(_addresses), weakref.ref(self)
 

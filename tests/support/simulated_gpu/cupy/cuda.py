@@ -104,6 +104,7 @@ cublas = SimpleNamespace(
     sgemm=_gemm_of_cupy(ctypes.c_float),
     dgemm=_gemm_of_cupy(ctypes.c_double),
     setMathMode=lambda handle, mode: setattr(_handle, "tf32", mode == 3),
+    getMathMode=lambda handle: 3 * _handle.tf32,
     getVersion=lambda handle: 130100,
 )
 
