@@ -74,12 +74,12 @@ def posterior(value: object) -> Posterior:
     return Posterior(counts, labels, to_host(floats(value.weights, "weights", len(labels))))
 
 
-def check_counts(least: int, **values: object) -> None:
-    for name, value in values.items():
-        require(
-            isinstance(value, Integral) and int(value) >= least,
-            f"{name} must be an integer of at least {least}, not {value!r}",
-        )
+def count(name: str, value: Any, least: int = 1) -> int:
+    require(
+        isinstance(value, Integral) and int(value) >= least,
+        f"{name} must be an integer of at least {least}, not {value!r}",
+    )
+    return int(value)
 
 
 def checked_ivectors(values: Any, dim: int | None, *rows: int | str) -> Array | None:

@@ -1,6 +1,6 @@
 """Models from files and from text. Only the kind of network that is found gets imported."""
 
-from pykaldi_nnet.api.arrays import computing
+from pykaldi_nnet.api.arrays import computing, count
 from pykaldi_nnet.api.model import Model
 from pykaldi_nnet.errors import require
 from pykaldi_nnet.io.codec import Codec
@@ -50,6 +50,7 @@ def create(
 ) -> Model:
     """A model with random weights, from the text of an nnet3 config or an nnet1 prototype."""
     require(isinstance(config, str), f"create() takes the text of a config, not {config!r}")
+    seed = count("seed", seed, 0)
     if config.lstrip().startswith("<"):
         from pykaldi_nnet.api.nnet1_model import Nnet1Model
 

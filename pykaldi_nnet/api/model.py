@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from pykaldi_nnet.api.arrays import (
-    check_counts,
     checked_ivectors,
     computing,
+    count,
     device_of,
     floats,
     numbers,
@@ -24,6 +24,9 @@ from pykaldi_nnet.matrix.device import Array, Device, to_host
 
 if TYPE_CHECKING:
     from pykaldi_nnet.api.streaming import Stream
+
+Keyed = dict[str, tuple[Array, Array | None]]
+"""The features and the i-vectors of utterances."""
 
 _SHARED_OPTIONS = "momentum", "seed"
 _NNET1_OPTIONS = "objective_function", "l1_penalty", "l2_penalty"
@@ -41,8 +44,8 @@ class ComputeOptions(TypedDict, total=False):
     online_ivector_period: int
 
 
-def _numbered(number: int, count: int) -> AbstractContextManager[None]:
-    return located(f"utterance {number}") if count > 1 else nullcontext()
+def _numbered(number: int, total: int) -> AbstractContextManager[None]:
+    return located(f"utterance {number}") if total > 1 else nullcontext()
 
 
 class Model(ABC):
@@ -57,6 +60,10 @@ class Model(ABC):
 
     def __repr__(self) -> str:
         return f"<{self.kind} model from {self.input_dim} to {self.output_dim} dimensions>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy takes the network, but nothing that was prepared from it."""
+        return type(self), (self._stored(),)
 
     @property
     @abstractmethod
@@ -93,8 +100,8 @@ class Model(ABC):
         """Write what `nnet-to-onnx` or `nnet3-to-onnx` would. It needs the extra `onnx`."""
         from pykaldi_nnet.export.onnx.model import write_onnx
 
-        check_counts(1, frame_subsampling_factor=frame_subsampling_factor)
-        write_onnx(self._exported(frame_subsampling_factor), path)
+        step = count("frame_subsampling_factor", frame_subsampling_factor)
+        write_onnx(self._exported(step), path)
 
     @abstractmethod
     def with_output(self, name: str) -> "Model":
@@ -169,13 +176,13 @@ class Model(ABC):
         min_chunk_size: int = 100,
     ) -> list[Array]:
         """`embed` of each utterance, in batches and on all cores."""
-        check_counts(1, chunk_size=1 if chunk_size is None else chunk_size)
-        check_counts(0, min_chunk_size=min_chunk_size)
+        size = -1 if chunk_size is None else count("chunk_size", chunk_size)
+        least = count("min_chunk_size", min_chunk_size, 0)
         features = self._features(utterances)
         for number, x in enumerate(features):
             with _numbered(number, len(features)):
                 require(len(x), "there are no frames to embed")
-        vectors = self._embed(features, chunk_size or -1, min_chunk_size) if features else []
+        vectors = self._embed(features, size, least) if features else []
         return [device_of(x).put(vector) for x, vector in zip(features, vectors, strict=True)]
 
     def stream(self, *, frame_subsampling_factor: int = 1, frames_per_chunk: int = 20) -> "Stream":
@@ -225,12 +232,9 @@ class Model(ABC):
 
     @abstractmethod
     def _compute(
-        self,
-        utterances: dict[str, tuple[Array, Array | None]],
-        device: Device,
-        options: ComputeOptions,
+        self, utterances: Keyed, device: Device, options: ComputeOptions
     ) -> dict[str, Array]:
-        """From features and i-vectors, by key. The results are new arrays, on either device."""
+        """The results are new arrays, on either device."""
 
     @abstractmethod
     def _new_learner(self, options: TrainingOptions) -> Learner: ...

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from pykaldi_nnet.api.arrays import finite_output
-from pykaldi_nnet.api.model import ComputeOptions, Model
+from pykaldi_nnet.api.model import ComputeOptions, Keyed, Model
 from pykaldi_nnet.api.training import Batch, TrainingOptions
 from pykaldi_nnet.api.weights import Weight, declared_weights
 from pykaldi_nnet.errors import located, require, unknown
@@ -62,6 +62,9 @@ class Nnet1Model(Model):
                     components.append(component_from_line(line, rng))
         return cls(Nnet(components))
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._stored(), self._transform)
+
     @property
     def input_dim(self) -> int:
         return (self._transform or self._nnet).input_dim
@@ -101,10 +104,7 @@ class Nnet1Model(Model):
         return dict(_named_weights(self._nnet))
 
     def _compute(
-        self,
-        utterances: dict[str, tuple[Array, Array | None]],
-        device: Device,
-        options: ComputeOptions,
+        self, utterances: Keyed, device: Device, options: ComputeOptions
     ) -> dict[str, Array]:
         if device not in self._prepared:
             nnet = self._nnet if device == self._device else self._stored().to(device)

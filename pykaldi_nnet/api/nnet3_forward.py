@@ -5,9 +5,9 @@ from functools import cached_property
 from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
-from pykaldi_nnet.api.arrays import check_counts, finite_output
+from pykaldi_nnet.api.arrays import count, finite_output
 from pykaldi_nnet.api.loops import Loop
-from pykaldi_nnet.api.model import ComputeOptions
+from pykaldi_nnet.api.model import ComputeOptions, Keyed
 from pykaldi_nnet.api.recurrences import with_short_recurrences
 from pykaldi_nnet.errors import NnetError, located, require
 from pykaldi_nnet.matrix.device import Array, Device, to_host
@@ -80,13 +80,10 @@ class Forward:
             )
         return self._loops[key]
 
-    def outputs(
-        self, given: dict[str, tuple[Array, Array | None]], options: ComputeOptions
-    ) -> dict[str, Array]:
-        settings: dict[str, Any] = {"frame_subsampling_factor": 1, **options}
-        whole, step = "frames_per_chunk" not in options, settings["frame_subsampling_factor"]
-        for name, value in settings.items():
-            check_counts(_LEAST.get(name, 1), **{name: value})
+    def outputs(self, given: Keyed, options: ComputeOptions) -> dict[str, Array]:
+        settings = {name: count(name, n, _LEAST.get(name, 1)) for name, n in options.items()}
+        whole, step = "frames_per_chunk" not in options, settings.get("frame_subsampling_factor", 1)
+        for name in settings:
             require(
                 not whole or name == "frame_subsampling_factor", f"{name} needs frames_per_chunk"
             )

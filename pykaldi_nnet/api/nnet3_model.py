@@ -7,8 +7,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from pykaldi_nnet.api.arrays import check_counts, computing, device_of
-from pykaldi_nnet.api.model import ComputeOptions, Model
+from pykaldi_nnet.api.arrays import computing, count, device_of
+from pykaldi_nnet.api.model import ComputeOptions, Keyed, Model
 from pykaldi_nnet.api.nnet3_forward import Forward
 from pykaldi_nnet.api.streaming import Stream
 from pykaldi_nnet.api.training import Learner, TrainingOptions
@@ -90,8 +90,8 @@ class Nnet3Model(Model):
 
     @property
     def priors(self) -> Array | None:
-        has_priors = self._acoustic and len(self._acoustic.priors)
-        return self._acoustic.priors.copy() if self._acoustic and has_priors else None
+        model = self._acoustic
+        return model.priors.copy() if model and len(model.priors) else None
 
     @computing()
     def save(self, path: Filename, *, binary: bool = True) -> None:
@@ -117,9 +117,8 @@ class Nnet3Model(Model):
 
     @computing()
     def stream(self, *, frame_subsampling_factor: int = 1, frames_per_chunk: int = 20) -> Stream:
-        step, frames = frame_subsampling_factor, frames_per_chunk
-        check_counts(1, frame_subsampling_factor=step, frames_per_chunk=frames)
-        return Stream(self, step, frames)
+        step = count("frame_subsampling_factor", frame_subsampling_factor)
+        return Stream(self, step, count("frames_per_chunk", frames_per_chunk))
 
     def _copy(self) -> Nnet:
         return self._nnet.copy().to(CPU)
@@ -138,10 +137,7 @@ class Nnet3Model(Model):
         return forward
 
     def _compute(
-        self,
-        utterances: dict[str, tuple[Array, Array | None]],
-        device: Device,
-        options: ComputeOptions,
+        self, utterances: Keyed, device: Device, options: ComputeOptions
     ) -> dict[str, Array]:
         return self._forward(device).outputs(utterances, options)
 

@@ -58,4 +58,5 @@ class Nnet3Learner:
         trainer.train(self._minibatch(batch))
         self._steps += 1
         after = trainer.scores["output"]
-        return -Score(after.total - before.total, after.weight - before.weight).average
+        weight = after.weight - before.weight
+        return (before.total - after.total) / weight if weight else 0.0

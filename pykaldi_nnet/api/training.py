@@ -56,11 +56,19 @@ class Learner(Protocol):
         """Returns the loss per frame."""
 
 
-def _check_amount(name: str, value: Any) -> None:
+def _amount(name: str, value: Any) -> float:
     require(
         isinstance(value, Real) and 0 <= float(value) < math.inf,
         f"{name} must be a finite number that is not negative, not {value!r}",
     )
+    return float(value)
+
+
+def _option(name: str, value: Any) -> object:
+    kind = TrainingOptions.__annotations__[name]
+    if kind is int:
+        return arrays.count(name, value, 0 if name == "seed" else 1)
+    return _amount(name, value) if kind is float else str(value)
 
 
 def _joined_features(sequences: Any, dim: int) -> tuple[Array, list[int]]:
@@ -107,14 +115,10 @@ class Trainer:
 
     def __init__(self, model: "Model", learning_rate: float, options: TrainingOptions) -> None:
         self._model, self.learning_rate = model, learning_rate
-        self._subsampling = options.get("frame_subsampling_factor", 1)
-        arrays.check_counts(1, frame_subsampling_factor=self._subsampling)
-        arrays.check_counts(0, seed=options.get("seed", 0))
-        for name, value in options.items():
-            if TrainingOptions.__annotations__[name] is float:
-                _check_amount(name, value)
-        require(options.get("momentum", 0) < 1, "momentum must be below 1")
-        self._learner = model._new_learner(options)
+        checked: Any = {name: _option(name, value) for name, value in options.items()}
+        require(checked.get("momentum", 0) < 1, "momentum must be below 1")
+        self._subsampling = checked.get("frame_subsampling_factor", 1)
+        self._learner = model._new_learner(checked)
         self._device: Device | None = None
 
     @property
@@ -123,9 +127,9 @@ class Trainer:
 
     @learning_rate.setter
     def learning_rate(self, rate: float) -> None:
-        _check_amount("learning_rate", rate)
+        rate = _amount("learning_rate", rate)
         require(np.float32(min(rate, 1)) > 0, "learning_rate must be above zero")
-        self._learning_rate = float(rate)
+        self._learning_rate = rate
 
     @arrays.computing()
     def step(
@@ -154,8 +158,7 @@ class Trainer:
     def _batch(self, features: Any, targets: Any, ivectors: Any, context: tuple[int, int]) -> Batch:
         model, step = self._model, self._subsampling
         require(np.shape(context) == (2,), f"context must be (left, right), not {context!r}")
-        for frames in context:
-            arrays.check_counts(0, context=frames)
+        left, right = (arrays.count("context", frames, 0) for frames in context)
         if several := _axes(features) == 3:
             given = len(targets) if _axes(targets) > 1 else 1
             require(
@@ -166,7 +169,7 @@ class Trainer:
             features, targets = [features], [targets]
         x, lengths = _joined_features(features, model.input_dim)
         rows, outputs = _joined_targets(targets, model.output_dim)
-        wanted = np.maximum(-(-(np.array(lengths) - sum(context)) // step), 0)
+        wanted = np.maximum(-(-(np.array(lengths) - left - right) // step), 0)
         number = int(((wanted != outputs) | (wanted == 0)).argmax())
         require(
             wanted[number] == outputs[number] > 0,
@@ -176,4 +179,4 @@ class Trainer:
         ivectors = arrays.checked_ivectors(ivectors, model.ivector_dim, *[len(lengths)] * several)
         if ivectors is not None:
             ivectors = ivectors.reshape(len(lengths), -1)
-        return Batch(x, np.array(lengths), context, rows, wanted, ivectors)
+        return Batch(x, np.array(lengths), (left, right), rows, wanted, ivectors)
