@@ -9,6 +9,7 @@ from pykaldi_nnet.errors import located, require
 from pykaldi_nnet.export.onnx.nnet3_components import converter
 from pykaldi_nnet.export.onnx.rows import columns
 from pykaldi_nnet.export.onnx.values import Value
+from pykaldi_nnet.nnet3.compiler.terms import constant
 from pykaldi_nnet.nnet3.component import Component
 from pykaldi_nnet.nnet3.components.statistics import (
     StatisticsExtractionComponent,
@@ -25,7 +26,7 @@ from pykaldi_nnet.nnet3.descriptors import (
     sources,
 )
 from pykaldi_nnet.nnet3.indexes import T, make_indexes
-from pykaldi_nnet.nnet3.network import ComponentNode, DescriptorNode, DimRangeNode, Nnet
+from pykaldi_nnet.nnet3.network import ComponentNode, DescriptorNode, DimRangeNode, Nnet, Node
 
 Function = Callable[[Value], Value]
 
@@ -95,17 +96,24 @@ def _component_layer(name: str, component: Component, source: Source) -> Layer:
     return layer(_taps(component, source), function)
 
 
+def _require_zero_padding(layer: Layer, feeder: Node) -> None:
+    """Kaldi adds a Const to the blank rows that stand for missing frames, too."""
+    if isinstance(feeder, DescriptorNode) and any(isinstance(t, IfDefined) for t in layer.terms):
+        require(
+            not any(map(constant, feeder.descriptor.parts)),
+            "it pads missing frames, which cannot be exported with a Const in its input",
+        )
+
+
 def _layer(nnet: Nnet, index: int) -> Layer:
     node, dim = nnet.nodes[index], nnet.node_dim(index)
     match node:
         case ComponentNode():
             with located(f"component {nnet.component_names[node.component]}"):
-                return _component_layer(node.name, nnet.component_of(index), Source(index - 1))
+                layer = _component_layer(node.name, nnet.component_of(index), Source(index - 1))
+                _require_zero_padding(layer, nnet.nodes[index - 1])
+                return layer
         case DescriptorNode(name, descriptor):
-            require(
-                not any(x for part in descriptor.parts for x in _extra_indexes(part)),
-                f"node {name} cannot be exported: it reads rows whose index x is not 0",
-            )
             return Layer(name, dim, descriptor.parts)
         case DimRangeNode(name, source, start):
             return Layer(name, dim, (Source(source),), lambda x: columns(x, start, start + dim))
@@ -118,12 +126,14 @@ def _layer(nnet: Nnet, index: int) -> Layer:
 
 def layers_below(nnet: Nnet, output: int) -> dict[int, Layer]:
     """Those that the output depends on, by the numbers of their nodes."""
-    for index, node in enumerate(nnet.nodes):  # a type is a better reason than how it is wired
-        if isinstance(node, ComponentNode):
-            _layer(nnet, index)
     layers, pending = {}, [output]
     while pending:
         if (index := pending.pop()) not in layers:
             layers[index] = _layer(nnet, index)
             pending += layers[index].inputs
+    for layer in layers.values():  # last, since a component's type is the better reason
+        require(
+            not any(x for term in layer.terms for x in _extra_indexes(term)),
+            f"node {layer.name} cannot be exported: it reads rows whose index x is not 0",
+        )
     return layers

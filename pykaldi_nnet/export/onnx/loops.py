@@ -51,5 +51,5 @@ class Loop:
         """At all frames, in the order of time."""
         if not x.loop:
             return x
-        steps = Value("Steps", [self._whole(x)], x.dtype, x.dim, True)
+        steps = Value("Steps", [self._whole(x), self._places], x.dtype, x.dim, True)
         return take(reshape(transpose(steps, 1, 0, 2, 3), 0, -1, x.dim), self._order)

@@ -121,16 +121,16 @@ def _by_utterance(length: Value, options: ExportOptions) -> _Timing:
 
 
 def _with_output(nnet: Nnet, name: str) -> Nnet:
-    """A copy whose only output, `output`, is the node of this name."""
+    """A copy whose `output` is the node of this name. Other outputs can bear on its context."""
     nnet = nnet.copy()
     names = [node.name for node in nnet.nodes if not isinstance(node, ComponentInput)]
     if name not in names:
         raise unknown("node", name, names)
     node = nnet.nodes[index := nnet.node_index(name)]
     parts = node.descriptor.parts if isinstance(node, DescriptorNode) else (Source(index),)
-    others = [number for number, each in enumerate(nnet.nodes) if isinstance(each, OutputNode)]
+    old = [nnet.node_index("output")] if "output" in nnet.output_names else []
     nnet.nodes.append(OutputNode("output", Descriptor(parts)))
-    return remove_nodes(nnet, others)
+    return remove_nodes(nnet, old)
 
 
 def _pools_everything(layers: dict[int, Layer], output: int) -> bool:

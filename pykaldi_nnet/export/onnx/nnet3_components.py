@@ -119,20 +119,20 @@ def _time_height(c: Any, x: Value) -> Value:
     kernels = np.zeros((shape.filters_out, len(times), shape.filters_in, high - low + 1))
     by_offset = c.linear_params.reshape(shape.filters_out, -1, shape.filters_in).swapaxes(0, 1)
     kernels[:, taps, :, heights - low] = by_offset
-    channels = len(times) * shape.filters_in
-    image = transpose(reshape(x, -1, len(times), shape.height_in, shape.filters_in), 1, 3, 0, 2)
-    image = reshape(image, 1, channels, -1, shape.height_in)
+    frames = [rows.spread(tap, x) for tap in split(x, *[c.input_dim] * len(times))]
+    planes = (reshape(frame, 1, -1, shape.height_in, shape.filters_in) for frame in frames)
+    image = op("Concat", *planes, axis=-1)
     stop = (shape.height_out - 1) * shape.subsampling + high + 1
     if low > 0 or stop < shape.height_in:
-        image = rows.cut(image, 3, max(low, 0), stop)
+        image = rows.cut(image, 2, max(low, 0), stop)
     y = rows.convolved(
-        image,
-        kernels.reshape(shape.filters_out, channels, 1, -1),
+        transpose(image, 0, 3, 1, 2),
+        kernels.reshape(shape.filters_out, -1, 1, high - low + 1),
         c.bias_params,
         strides=[1, shape.subsampling],
         pads=[0, max(-low, 0), 0, max(stop - shape.height_in, 0)],
     )
-    return rows.as_rows(y, x, c.output_dim)
+    return rows.as_rows(y, frames[0], c.output_dim)
 
 
 def _convolution(c: Any, x: Value) -> Value:
