@@ -37,7 +37,7 @@ def nnet3(*options, utterances=4):
 def site_launcher(before):
     """Like a site's queue.pl; `before` is shell code that sees the arguments first."""
     local = shlex.quote(str(RECIPES / "launch" / "local.py"))
-    Path("my queue").write_text(f'#!/bin/bash\n{before}\npython {local} "$@"\n')
+    Path("my queue").write_text(f'#!/bin/bash\nrun() {{ {local} "$@"; }}\n{before}\nrun "$@"\n')
     Path("my queue").chmod(0o755)
     return "--cmd", "'./my queue' --mem 1G"
 
@@ -85,6 +85,15 @@ def test_a_failed_job_stops_the_run_and_a_rerun_resumes(ours, whole):
     assert "1 of 2 iterations" in ours(shlex.join(nnet3("--dir", "exp")), OMP_NUM_THREADS="1").out
     assert Path("exp/1.raw").stat().st_mtime_ns == first
     assert Path("exp/final.raw").read_bytes() == (whole / "final.raw").read_bytes()
+
+
+def test_a_job_far_behind_is_left_out_of_the_average(ours, whole):
+    shutil.copytree(whole, "exp", ignore=shutil.ignore_patterns("2.raw"))
+    line = "Overall average objective function for 'output' is -99 over 1 frames"
+    behind = f'[[ $* != *train.1.JOB* ]] || {{ run "$@"; echo "{line}" >> $log; exit; }}'
+    options = site_launcher(f"log=exp/log/train.1.1.log; {behind}")
+    assert "only 1 of 2 jobs" in ours(shlex.join(nnet3("--dir", "exp", *options))).err
+    assert "exp/2.2.raw exp/new.raw" in Path("exp/log/average.1.log").read_text()
 
 
 @pytest.mark.parametrize("released", [False, True], ids=["with settings", "without"])
