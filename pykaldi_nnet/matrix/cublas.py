@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import threading
 from typing import Any
 
 _WORKSPACE_BYTES = 32 << 20  # what NVIDIA advises for its largest cards
@@ -14,7 +15,7 @@ def gemm(cuda: Any, letter: str, *arguments: int) -> None:
         getattr(cuda.cublas, f"{letter}gemm")(handle, *arguments)
         return
     major = cuda.cublas.getVersion(handle) // 10000
-    workspace = _workspace(cuda.Memory, cuda.runtime.getDevice())
+    workspace = _workspace(cuda.Memory, cuda.runtime.getDevice(), threading.get_ident())
     # In this order, because setting the stream resets the workspace. CuPy's next call undoes both.
     _call(major, "cublasSetStream_v2", "pp", handle, stream.ptr)
     _call(major, "cublasSetWorkspace_v2", "ppz", handle, workspace.ptr, workspace.size)
@@ -22,8 +23,8 @@ def gemm(cuda: Any, letter: str, *arguments: int) -> None:
 
 
 @functools.cache
-def _workspace(allocate: Any, card: int) -> Any:
-    """Without one, cuBLAS would allocate inside the graph. Graphs run in turn, so they share it."""
+def _workspace(allocate: Any, card: int, thread: int) -> Any:
+    """Without one, cuBLAS would allocate inside the graph. A thread's graphs run in turn."""
     return allocate(_WORKSPACE_BYTES)
 
 

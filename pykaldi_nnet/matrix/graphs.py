@@ -7,6 +7,7 @@ not repeated, so each user lists the kinds of work that may be replayed, and wha
 import functools
 import operator
 import os
+import threading
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, ClassVar, TypeVar
 from weakref import WeakSet
@@ -48,7 +49,7 @@ class _Graph:
 
         # The blocks are held too: a pool frees idle ones under pressure, but the graph uses them.
         self._pool = pool = cuda.MemoryPool(grow)
-        stream = _capture_stream(cuda.Stream, card)
+        stream = _capture_stream(cuda.Stream, card, threading.get_ident())
         with stream, cuda.using_allocator(allocate):
             stream.begin_capture()
             try:
@@ -72,7 +73,7 @@ class _Graph:
 
 
 @functools.cache
-def _capture_stream(stream: Any, card: int) -> Any:
+def _capture_stream(stream: Any, card: int, thread: int) -> Any:
     """The default stream cannot be captured. Graphs are launched on it, in turn with other work."""
     return stream(non_blocking=True)
 
@@ -149,7 +150,8 @@ def through_time(
     while replays(xp) and 0 < size <= steps - start:
         arrays = [*(each[start : start + size + 1] for each in (*changed, *read)), *carried, *fixed]
         forms = ((array.shape, array.dtype) for array in arrays)
-        replay = _window_replay(xp.cuda.runtime.getDevice(), loop, size, *numbers, *forms)
+        user = xp.cuda.runtime.getDevice(), threading.get_ident()
+        replay = _window_replay(user, loop, size, *numbers, *forms)
         results, first_carried = replay(xp, work, arrays), len(changed) + len(read)
         for n in (*range(len(changed)), *range(first_carried, first_carried + len(carried))):
             arrays[n][...] = results[n]

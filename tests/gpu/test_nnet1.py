@@ -44,7 +44,7 @@ def train(nnet, device, objective="mse", schedule=SCHEDULE, rng=None, **shape):
     steps, loss, gradients = Steps(nnet, rng), make_loss(objective, nnet.output_dim), []
     for step, sgd in enumerate(schedule):
         steps.take(minibatch(step, device, nnet.output_dim, **shape), loss, sgd)
-        if step in (0, 6, 7, 14):
+        if step in (5, 6, len(schedule) - 1):
             gradients.append(nnet.get_gradient())
     steps.settle()
     return nnet.get_params() - start, np.concatenate(gradients), "".join(loss.reports())

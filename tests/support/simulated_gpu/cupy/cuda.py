@@ -53,6 +53,7 @@ def _set_device(number):
 runtime = SimpleNamespace(
     getDeviceCount=lambda: len(_visible()),
     setDevice=_set_device,
+    deviceSynchronize=lambda: get_current_stream().synchronize(),
     getDevice=lambda: _visible().index(card.number),
     memGetInfo=lambda: (free_bytes()[card.number],) * 2,
     deviceGetPCIBusId=lambda number: f"0000:{_visible()[number]:02}:00.0",
