@@ -1,9 +1,11 @@
 """Compiled requests, kept for reuse and exchanged with Kaldi through its cache files."""
 
+import gc
 import os
 import threading
 from collections import OrderedDict
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import fields, replace
 from typing import Any
 
@@ -25,6 +27,18 @@ _VERIFYING_VERBOSITY = 3
 Entries = list[tuple[ComputationRequest, Computation]]
 
 
+@contextmanager
+def uncollected() -> Iterator[None]:
+    """Pause the garbage collector, which would search a compilation's many tuples in vain."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
 class CachingCompiler:
     """Compiles and optimises requests, and remembers the most recently used. Threads may share it.
 
@@ -40,11 +54,13 @@ class CachingCompiler:
         # Two locks, so that looking up never waits for another thread's compilation.
         self._changing, self._compiling = threading.Lock(), threading.RLock()
 
-    def compile(self, request: ComputationRequest) -> Computation:
+    def compile(self, request: ComputationRequest, *, keep: bool = True) -> Computation:
         """Equal requests get the same object for as long as it is cached."""
         if computation := self._find(request):
             return computation
-        with self._compiling:
+        with self._compiling, uncollected():
+            if not keep:
+                return self._make(request)
             return self._find(request) or self._insert(request, self._make(request))
 
     def _find(self, request: ComputationRequest) -> Computation | None:

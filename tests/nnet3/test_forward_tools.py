@@ -11,7 +11,7 @@ import pytest
 from pykaldi_nnet.io.arrays import VECTOR
 from pykaldi_nnet.io.streamed import STREAMED_MATRIX, StreamedMatrix
 from pykaldi_nnet.matrix.device import CPU
-from pykaldi_nnet.nnet3 import operations
+from pykaldi_nnet.nnet3 import cache, operations
 from pykaldi_nnet.nnet3.cache import CachingCompiler
 from pykaldi_nnet.nnet3.execution.executor import Executor
 from pykaldi_nnet.nnet3.indexes import make_indexes
@@ -193,6 +193,20 @@ def test_freezing_changes_nothing(monkeypatch, device, tiled, sequences, length,
     frozen = freeze(nnet, device)
     assert "in+in.relu+in.norm" in frozen.component_names and "out.relu" in frozen.component_names
     assert relative_error(output(frozen, device), output(nnet, CPU)) < 1e-5
+
+
+def test_last_chunks_of_a_bidirectional_network_share_one_computation(monkeypatch, device):
+    utterances = [Utterance(f"u{n}", randn(n, n, 3)) for n in range(1, 20)]
+    options = ChunkOptions(24, 1, 4, 4)
+    computer = FrameComputer(make_network("bidirectional"), device, options)
+    alone = [next(iter(next(computer.outputs([one]))[1].blocks)) for one in utterances]
+    compiled, compile_requests = [], cache.compile_requests
+    monkeypatch.setattr(
+        cache, "compile_requests", lambda *given: compiled.append(1) or compile_requests(*given)
+    )
+    for (_, got), wanted in zip(computer.outputs(utterances), alone, strict=True):
+        assert relative_error(np.concatenate(list(got.blocks)), wanted) < 1e-5
+    assert len(compiled) == 1
 
 
 def test_an_hour_is_never_held_whole():

@@ -13,7 +13,7 @@ import numpy as np
 from pykaldi_nnet.logs import log
 from pykaldi_nnet.nnet3.compiler.context import simple_context, true_period
 from pykaldi_nnet.nnet3.inference.options import BatchOptions, ChunkOptions
-from pykaldi_nnet.nnet3.inference.reach import UNUSED, reach
+from pykaldi_nnet.nnet3.inference.reach import UNUSED, is_recurrent, reach
 from pykaldi_nnet.nnet3.inference.runner import Piece, Shape, Task, U
 from pykaldi_nnet.nnet3.inference.utterances import Utterance
 from pykaldi_nnet.nnet3.network import Nnet
@@ -78,7 +78,7 @@ class Chunker:
                 *(options.frames_per_chunk, frames, self._step, nnet.modulus),
             )
         self._size = frames // self._step
-        self._nnet = nnet
+        self._nnet, self._recurrent = nnet, is_recurrent(nnet)
 
     def tasks(self, utterances: Iterable[Utterance], frames: int) -> Iterator[Task[Utterance]]:
         """`frames` is the best length for a task that has a batch to itself."""
@@ -137,6 +137,9 @@ class Chunker:
             shape = Shape(left, count, right, step)
             features = utterance.frames(start * step - left, shape.frames)
             task = Task(shape, features, [Piece(utterance, rows)], utterance.ivector(middle))
+            if count < size and right < self._reach.right and self._recurrent:
+                # It cannot be padded, and a time loop for it alone is slow to compile and to run.
+                task = task._replace(short_of=Shape(left, size, right, step))
             if batching:
                 edge = margins != self._margins(False, False)
                 most = batching.edge_minibatch_size if edge else batching.minibatch_size

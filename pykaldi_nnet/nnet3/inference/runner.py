@@ -1,7 +1,7 @@
 """Computing many stretches of frames: those of one shape together, and batches side by side."""
 
 from collections.abc import Callable, Iterable, Iterator
-from itertools import chain, islice
+from itertools import accumulate, chain, islice, pairwise
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -9,10 +9,10 @@ import numpy as np
 from pykaldi_nnet.errors import located, require
 from pykaldi_nnet.matrix.device import Array, Device
 from pykaldi_nnet.matrix.transfers import fetch_checked
-from pykaldi_nnet.nnet3.cache import CachingCompiler
+from pykaldi_nnet.nnet3.cache import CachingCompiler, uncollected
 from pykaldi_nnet.nnet3.computation import Computation
 from pykaldi_nnet.nnet3.execution.executor import Executor
-from pykaldi_nnet.nnet3.indexes import make_indexes
+from pykaldi_nnet.nnet3.indexes import Indexes, make_indexes
 from pykaldi_nnet.nnet3.inference.options import RunOptions
 from pykaldi_nnet.nnet3.inference.reach import is_recurrent
 from pykaldi_nnet.nnet3.inference.utterances import Utterance
@@ -43,6 +43,10 @@ class Shape(NamedTuple):
     def frames(self) -> int:
         return self.left + (self.outputs - 1) * self.step + 1 + self.right
 
+    def times(self) -> tuple[Array, Array]:
+        """Of the input and of the output."""
+        return np.arange(self.frames) - self.left, np.arange(self.outputs) * self.step
+
 
 class Piece(NamedTuple, Generic[U]):
     """Some of a task's outputs, which are the next ones of an utterance."""
@@ -60,10 +64,17 @@ class Task(NamedTuple, Generic[U]):
     ivector: Array | None = None
     most: int = 1024
     """How many tasks may share its batch."""
+    short_of: Shape | None = None
+    """Tasks that fall short of one shape share batches, whatever their own shapes."""
 
 
 Batch = dict[int, Task[Any]]  # by serial number
+_Kind = tuple[Shape, bool]
 Results = list[tuple[Any, Array]]
+
+
+def _is_ragged(batch: Batch) -> bool:
+    return len({task.shape for task in batch.values()}) > 1
 
 
 def _finite(piece: Piece[U], fetched: tuple[Array, bool]) -> Array:
@@ -99,25 +110,26 @@ class Runner:
         self.batch_frames *= _RECURRENT_FACTOR if is_recurrent(nnet) else 1
 
     def _full_size(self, task: Task[U]) -> int:
-        return max(min(self.batch_frames // task.shape.frames, task.most), 1)
+        return max(min(self.batch_frames // (task.short_of or task.shape).frames, task.most), 1)
 
     def _rounds(self, tasks: Iterable[Task[U]]) -> Iterator[Batch]:
-        """Tasks of one shape: a full batch for each core, or fewer if they would wait too long."""
-        waiting: dict[Shape, tuple[int, Batch]] = {}  # oldest first, with what was `held` then
+        """Tasks of one kind: a full batch for each core, or fewer if they would wait too long."""
+        waiting: dict[_Kind, tuple[int, Batch]] = {}  # oldest first, with what was `held` then
         held = 0
 
-        def release(shape: Shape) -> Batch:
+        def release(kind: _Kind) -> Batch:
             nonlocal held
-            _, group = waiting.pop(shape)
-            held += len(group) * shape.outputs * self._output_dim
+            _, group = waiting.pop(kind)
+            held += sum(task.shape.outputs for task in group.values()) * self._output_dim
             return group
 
         for serial, task in enumerate(tasks):
-            _, group = waiting.setdefault(task.shape, (held, {}))
+            kind = task.short_of or task.shape, bool(task.short_of)
+            _, group = waiting.setdefault(kind, (held, {}))
             group[serial] = task
             held += task.features.size
             if len(group) >= self._cores * self._full_size(task):
-                yield release(task.shape)
+                yield release(kind)
             while waiting and held - waiting[oldest := next(iter(waiting))][0] > _MAX_WAITING:
                 yield release(oldest)
         for _, group in waiting.values():
@@ -128,36 +140,51 @@ class Runner:
         for group in self._rounds(tasks):
             items = list(group.items())
             least = -(-self._full_size(items[0][1]) // _SMALLEST_SHARE)
-            shares = min(-(-len(items) // least), self._cores)
+            # Each ragged batch must be compiled, which takes as long as running it.
+            shares = 1 if _is_ragged(group) else min(-(-len(items) // least), self._cores)
             size = -(-len(items) // shares)
             yield from (dict(items[start : start + size]) for start in range(0, len(items), size))
 
-    def _compiled(self, batch: Batch) -> tuple[Batch, int, Computation]:
+    def _rows(self, batch: Batch) -> tuple[int, list[Indexes]]:
+        """The number of sequences, and the rows of the input and the output.
+
+        These go frame by frame, but in a ragged batch sequence by sequence.
+        """
+        if _is_ragged(batch):
+            sides = zip(*(task.shape.times() for task in batch.values()), strict=True)
+            rows = ([make_indexes(n, t) for n, t in enumerate(side)] for side in sides)
+            return len(batch), list(map(np.concatenate, rows))
         task = next(iter(batch.values()))
-        shape, size = task.shape, self._full_size(task)
+        size = self._full_size(task)
         while int(size * self._shrink) >= len(batch):
             size = int(size * self._shrink)
+        return size, [make_indexes(np.arange(size), t[:, None]) for t in task.shape.times()]
 
-        def rows(name: str, frames: Array) -> IoSpecification:
-            return IoSpecification(name, make_indexes(np.arange(size), frames[:, None]))
-
-        inputs = [rows(self._input_name, np.arange(shape.frames) - shape.left)]
-        inputs += [] if task.ivector is None else [rows("ivector", np.arange(1))]
-        outputs = [rows("output", np.arange(shape.outputs) * shape.step)]
-        with located(f"utterance {task.pieces[0].utterance.key}"):
-            computation = self.compiler.compile(ComputationRequest(inputs, outputs))
-        self._executor.schedule(computation)
+    def _compiled(self, batch: Batch) -> tuple[Batch, int, Computation]:
+        task, (size, (given, wanted)) = next(iter(batch.values())), self._rows(batch)
+        inputs = [IoSpecification(self._input_name, given)]
+        if task.ivector is not None:
+            inputs.append(IoSpecification("ivector", make_indexes(np.arange(size), 0)))
+        request = ComputationRequest(inputs, [IoSpecification("output", wanted)])
+        with located(f"utterance {task.pieces[0].utterance.key}"), uncollected():
+            computation = self.compiler.compile(request, keep=not _is_ragged(batch))
+            self._executor.schedule(computation)
         return batch, size, computation
 
-    def _outputs(self, tasks: list[Task[U]], size: int, computation: Computation) -> Array:
-        """By frame, sequence and column."""
-        tasks = tasks + tasks[-1:] * (size - len(tasks))
-        features = np.stack([task.features for task in tasks], axis=1)
-        inputs = {self._input_name: features.reshape(-1, features.shape[2])}
+    def _outputs(self, batch: Batch, size: int, computation: Computation) -> list[Array]:
+        """A matrix for each sequence."""
+        tasks, ragged = list(batch.values()), _is_ragged(batch)
+        tasks += tasks[-1:] * (size - len(tasks))
+        parts = [task.features for task in tasks]
+        features = np.concatenate(parts) if ragged else np.stack(parts, axis=1)
+        inputs = {self._input_name: features.reshape(-1, features.shape[-1])}
         if ivectors := [task.ivector for task in tasks if task.ivector is not None]:
             inputs["ivector"] = np.stack(ivectors)
         output = self._executor.start(computation).run(inputs)["output"]
-        return output.reshape(-1, size, output.shape[1])
+        if not ragged:
+            return [output[n::size] for n in range(size)]
+        ends = accumulate((task.shape.outputs for task in tasks), initial=0)
+        return [output[start:end] for start, end in pairwise(ends)]
 
     def map(
         self, finish: Callable[[U, Array], Array], tasks: Iterable[Task[U]], on_host: bool = False
@@ -169,10 +196,10 @@ class Runner:
 
         def run(job: tuple[Batch, int, Computation]) -> dict[int, Results]:
             batch, size, computation = job
-            y = self._outputs(list(batch.values()), size, computation)
+            y = self._outputs(batch, size, computation)
             tasks = enumerate(batch.values())
             pieces = [(piece, n) for n, task in tasks for piece in task.pieces]
-            results: Iterator[Array] = (finish(owner, y[rows, n]) for (owner, rows), n in pieces)
+            results: Iterator[Array] = (finish(owner, y[n][rows]) for (owner, rows), n in pieces)
             if on_host:
                 results = map(_finite, (piece for piece, _ in pieces), fetch_checked(results))
             return {
