@@ -1,7 +1,6 @@
 """Refusals: errors that the user can mend, shown as one message without a traceback."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 
 
 class NnetError(Exception):
@@ -16,14 +15,20 @@ class NothingDoneError(NnetError):
     status = 1
 
 
-@contextmanager
-def located(place: str) -> Iterator[None]:
+class located:
     """Put `place` (a file, key, line or component) in front of any refusal raised inside."""
-    try:
-        yield
-    except NnetError as error:
-        error.args = (f"{place}: {error}",)
-        raise
+
+    # Not a generator, which takes four times as long to enter: readers do so for every entry.
+
+    def __init__(self, place: str) -> None:
+        self._place = place
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, NnetError):
+            error.args = (f"{self._place}: {error}",)
 
 
 def require(condition: object, message: str) -> None:

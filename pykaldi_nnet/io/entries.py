@@ -1,5 +1,6 @@
 """Table entries that take one line in text form: alignments, single numbers and names."""
 
+import re
 from typing import TypeVar
 
 import numpy as np
@@ -15,11 +16,12 @@ T = TypeVar("T")
 
 # A binary scalar of four bytes, with the size byte that precedes it.
 CELL = np.dtype([("size", "u1"), ("value", "<i4")])
+_LABELS = re.compile(rb" *+(?:\d{1,9}+(?: ++|\Z))++")  # numpy's parser is fast, but lenient
 
 
 def cell_values(data: bytes, wanted: str) -> NDArray[np.int32]:
     cells = np.frombuffer(data, CELL)
-    if (cells["size"] != 4).any():
+    if data[:: CELL.itemsize].count(4) != len(cells):
         raise NnetError(f"the entry is damaged, or is not {wanted}")
     return cells["value"].copy()
 
@@ -32,7 +34,12 @@ def cell_bytes(values: NDArray[np.int32]) -> bytes:
 
 def _read_alignment(reader: Reader) -> NDArray[np.int32]:
     if not reader.binary:
-        return parse_ints(reader.line().split())
+        line = reader.line()
+        return (
+            np.fromstring(line, np.int32, sep=" ")
+            if _LABELS.fullmatch(line)
+            else parse_ints(line.split())
+        )
     if reader.peek() != b"\4":
         raise mistaken(reader, "an integer vector")
     return cell_values(reader.read(CELL.itemsize * reader.count()), "an integer vector")

@@ -31,7 +31,7 @@ def read_plain(reader: Reader, ndim: int) -> NDArray[Any]:
     fields = struct.unpack("<3x" + "bi" * ndim, header)
     if set(fields[::2]) != {4} or min(fields[1::2]) < 0:
         raise NnetError(f"damaged size in the header at byte {reader.offset}")
-    source = SimpleNamespace(read=_but_first(lambda _: BINARY_MARK, reader.read))
+    source = SimpleNamespace(read=_but_first(lambda _: BINARY_MARK, reader.read_bulk))
     array: NDArray[Any] = read_matrix_or_vector(source)
     return array
 

@@ -1,9 +1,9 @@
 """Posteriors: for each frame, a list of (label, weight) pairs."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,9 @@ from pykaldi_nnet.io.signatures import mistaken
 from pykaldi_nnet.io.stream import Reader, Writer
 
 _WANTED = "a posterior (ali-to-post makes them from alignments)"
+
+# As tools write it, with weights that are not negative.
+_TIDY = re.compile(rb"(?:\[ (?:\d{1,9}+ \d{1,9}+(?:\.\d++(?:e-\d++)?+)?+ )*+\](?: |\Z))++")
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,12 +54,18 @@ class Posterior:
     @cached_property
     def starts(self) -> NDArray[np.intp]:
         """Where each frame's pairs begin, and after them where the last frame's end."""
-        return np.concatenate([[0], np.cumsum(self.counts)], dtype=np.intp)
+        starts = np.zeros(len(self) + 1, np.intp)
+        np.add.accumulate(self.counts, out=starts[1:], dtype=np.intp)
+        return starts
 
     @cached_property
     def frames(self) -> NDArray[np.intp]:
         """The frame of each pair."""
-        return np.repeat(np.arange(len(self)), self.counts)
+        return np.arange(len(self)).repeat(self.counts)
+
+    @cached_property
+    def has_one_label_a_frame(self) -> bool:
+        return len(self.labels) == len(self) == np.count_nonzero(self.counts)
 
     def __getitem__(self, frames: slice | NDArray[np.integer[Any]]) -> "Posterior":
         """The chosen frames, in the order given."""
@@ -65,13 +74,15 @@ class Posterior:
             first, end, _ = frames.indices(len(self))
             run = slice(self.starts[first], self.starts[end])
             return Posterior(counts, self.labels[run], self.weights[run])
+        if self.has_one_label_a_frame:
+            return Posterior(counts, self.labels[frames], self.weights[frames])
         shifts = self.starts[:-1][frames] - (np.cumsum(counts) - counts)
         pairs = np.repeat(shifts, counts) + np.arange(counts.sum())
         return Posterior(counts, self.labels[pairs], self.weights[pairs])
 
     def merged(self) -> "Posterior":
         """The same with the weights of a label that a frame lists twice added up."""
-        if self.counts.max(initial=0) <= 1:
+        if self.has_one_label_a_frame or self.counts.max(initial=0) <= 1:
             return self
         keys = (self.frames.astype(np.int64) << 32) + self.labels.view(np.uint32)
         _, first, which = np.unique(keys, return_index=True, return_inverse=True)
@@ -92,9 +103,13 @@ def _read_binary(reader: Reader) -> Posterior:
     length = 3 * frames * CELL.itemsize
     if frames < 1 << 24 and len(data := reader.peek(length)) == length:
         cells = np.frombuffer(data, CELL).reshape(frames, 3)
-        if (cells["value"][:, 0] == 1).all() and (cells["size"] == 4).all():
+        counts, labels, bits = cells["value"].T.copy()
+        if (
+            counts.tobytes() == b"\1\0\0\0" * frames
+            and cells["size"].tobytes() == b"\4" * cells.size
+        ):
             reader.read(length)
-            return _of_cells(np.ones(frames, np.int32), cells["value"][:, 1:].ravel())
+            return Posterior(counts, labels, bits.view(np.float32))
     try:
         pieces = [reader.read(2 * CELL.itemsize * reader.count()) for _ in range(frames)]
     except NnetError as error:
@@ -103,8 +118,19 @@ def _read_binary(reader: Reader) -> Posterior:
     return _of_cells(counts, cell_values(b"".join(pieces), _WANTED))
 
 
+def _of_tidy_text(line: bytes) -> Posterior:
+    """Parse all numbers in one call, with -1 for the end of each frame."""
+    kind: Any = np.float64 if b"." in line else np.int32
+    numbers = np.fromstring(line.replace(b"]", b"-1").replace(b"[", b" "), kind, sep=" ")
+    ends, pairs = np.flatnonzero(numbers < 0), numbers[numbers >= 0]
+    counts = ends.copy()
+    counts[1:] -= ends[:-1] + 1
+    return Posterior(counts // 2, pairs[0::2].astype(np.int32), pairs[1::2].astype(np.float32))
+
+
 def _read_text(reader: Reader) -> Posterior:
-    line = reader.line()
+    if _TIDY.fullmatch(line := reader.line()):
+        return _of_tidy_text(line)
     *groups, rest = line.replace(b"[", b"[ ").split(b"]")
     frames = [group.split() for group in groups]
     if rest.strip() or any(words[:1] != [b"["] or len(words) % 2 == 0 for words in frames):
@@ -127,15 +153,23 @@ def _cells(posterior: Posterior) -> NDArray[np.int32]:
     return np.insert(np.column_stack([labels, bits]).ravel(), 2 * posterior.starts[:-1], counts)
 
 
+def pairs_as_text(posterior: Posterior, opening: bytes) -> bytes:
+    """Each frame's pairs, between `opening` and a bracket."""
+    numbers, pair = posterior.labels.tolist(), b"%d 1 "
+    if not (posterior.weights == 1).all():
+        numbers, pair = 2 * numbers, b"%d %.7g "
+        numbers[0::2], numbers[1::2] = posterior.labels.tolist(), posterior.weights.tolist()
+    counts = posterior.counts.tolist()
+    frames = {count: opening + pair * count + b"] " for count in set(counts)}
+    return b"".join(map(frames.__getitem__, counts)) % tuple(numbers)
+
+
 def _write(writer: Writer, posterior: Posterior) -> None:
     if writer.binary:
         writer.int32(len(posterior))
         writer.write(cell_bytes(_cells(posterior)))
         return
-    labels, weights = posterior.labels.tolist(), posterior.weights.tolist()
-    words = [b"%d %.7g " % pair for pair in zip(labels, weights, strict=True)]
-    frames = (b"".join(words[start:end]) for start, end in pairwise(posterior.starts.tolist()))
-    writer.write(b"".join(b"[ %b] " % frame for frame in frames) + b"\n")
+    writer.write(pairs_as_text(posterior, b"[ ") + b"\n")
 
 
 POSTERIOR = Codec(lambda reader: (_read_binary if reader.binary else _read_text)(reader), _write)

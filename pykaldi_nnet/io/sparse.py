@@ -2,7 +2,6 @@
 
 import struct
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -13,12 +12,13 @@ from pykaldi_nnet.io.arrays import MATRIX, parse_floats, parse_ints
 from pykaldi_nnet.io.codec import Codec
 from pykaldi_nnet.io.compressed import CompressedMatrix
 from pykaldi_nnet.io.entries import CELL, cell_values
-from pykaldi_nnet.io.posterior import Posterior
+from pykaldi_nnet.io.posterior import Posterior, pairs_as_text
 from pykaldi_nnet.io.stream import Reader, Writer, parse_int
 
 # A binary row is "SV ", its dimension and its number of pairs, then the pairs.
 _ROW = struct.Struct("<4sibi")
 _ROW_TYPE = np.dtype([("token", "S4"), ("dim", "<i4"), ("size", "u1"), ("count", "<i4")])
+_ONE_PAIR_ROW = np.dtype([("head", "V14"), ("column", "<i4"), ("size", "u1"), ("value", "<f4")])
 _ROW_TOKEN = b"SV \4"
 PAIR_BYTES = 2 * CELL.itemsize
 _MAX_PEEK = 1 << 26
@@ -57,6 +57,11 @@ class SparseMatrix:
 
     def packed_rows(self) -> tuple[bytes, NDArray[np.intp]]:
         """The rows in binary form, and the offset of each and of the end."""
+        if self.pairs.has_one_label_a_frame:
+            blank = row_header(self.dim, 1) + b"\4\0\0\0\0" * 2
+            rows = np.frombuffer(bytearray(blank * len(self.pairs)), _ONE_PAIR_ROW)
+            rows["column"], rows["value"] = self.columns, self.values
+            return rows.tobytes(), np.arange(0, rows.nbytes + 1, rows.itemsize)
         heads = np.empty(len(self.pairs), _ROW_TYPE)
         heads[...] = _ROW_TOKEN, self.dim, 4, 0
         heads["count"] = counts = self.pairs.counts
@@ -151,10 +156,7 @@ def _read_text(reader: Reader) -> SparseMatrix:
 
 
 def _write_text(writer: Writer, matrix: SparseMatrix) -> None:
-    pairs = zip(matrix.columns.tolist(), matrix.values.tolist(), strict=True)
-    words = [b"%d %.7g " % pair for pair in pairs]
-    rows = (b"".join(words[start:end]) for start, end in pairwise(matrix.pairs.starts.tolist()))
-    text = b"".join(b"dim=%d [ %b] " % (matrix.dim, row) for row in rows)
+    text = pairs_as_text(matrix.pairs, b"dim=%d [ " % matrix.dim)
     writer.write(b"rows=%d %b\n" % (len(matrix.pairs), text))
 
 

@@ -15,9 +15,11 @@ MAX_TOKEN_BYTES = 1 << 16
 
 _BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 _CHUNK = 1 << 16
+_BULK = 1 << 18
 _LARGE = 1 << 24
 _SPACE = re.compile(rb"\s*")
 _WORD = re.compile(rb"\S*")
+_TOKEN = re.compile(rb"\s*(\S{1,1024})\s")
 _INT32 = struct.Struct("<bi")
 _INTEGER = re.compile(r"[-+]?\d{1,18}", re.ASCII)
 
@@ -111,8 +113,15 @@ class Reader:
 
     def peek(self, count: int = 1) -> bytes:
         """The next `count` bytes, or fewer at the end, left unread."""
-        self._fill(count)
+        if self._position + count > len(self._buffer):
+            self._fill(count)
         return self._buffer[self._position : self._position + count]
+
+    def take(self, pattern: re.Pattern[bytes]) -> re.Match[bytes] | None:
+        """A short cut: consume what `pattern` matches here, if that is in the buffer already."""
+        if match := pattern.match(self._buffer, self._position):
+            self._position = match.end()
+        return match
 
     def read(self, count: int) -> bytes:
         """Exactly `count` bytes."""
@@ -123,6 +132,18 @@ class Reader:
                 raise self._cut_short(count, len(self._buffer) - self._position)
         self._position += count
         return self._buffer[self._position - count : self._position]
+
+    def read_bulk(self, count: int) -> bytes | memoryview:
+        """Like `read`, but a large part of a regular file goes straight to its place."""
+        held = len(self._buffer) - self._position
+        if self._size is None or count < held + _BULK or count > self._size - self.offset:
+            return self.read(count)
+        data = np.empty(count, np.uint8).data
+        data[:held] = self._buffer[self._position :]
+        if (found := held + self._stream.readinto(data[held:])) < count:
+            raise self._cut_short(count, found)
+        self._start, self._buffer, self._position = self.offset + count, b"", 0
+        return data.toreadonly()
 
     def _cut_short(self, wanted: int, left: int) -> NnetError:
         return NnetError(
@@ -167,7 +188,9 @@ class Reader:
 
     def begin_object(self) -> None:
         """Read the mark that tells a binary object from a text one."""
-        self.binary = self.peek() == b"\0" and self.peek(2) == BINARY_MARK
+        self.binary = self._buffer.startswith(BINARY_MARK, self._position) or (
+            self.peek() == b"\0" and self.peek(2) == BINARY_MARK
+        )
         if self.binary:
             self._position += 2
         else:
@@ -196,6 +219,8 @@ class Reader:
         return decode(self.peek(self._span(_WORD)))
 
     def token(self) -> str:
+        if match := self.take(_TOKEN):
+            return decode(match[1])
         token = self.word()
         if not token:
             raise self.unexpected("a token")
@@ -205,6 +230,9 @@ class Reader:
 
     def accept(self, token: str) -> bool:
         """Consume `token` if it comes next."""
+        if self._buffer.startswith(spaced := encode(token) + b" ", self._position):
+            self._position += len(spaced)
+            return True
         found = self.upcoming() == encode(token[:1]) and self.peek_token() == token
         if found:
             self.token()

@@ -1,7 +1,8 @@
 """Tables: objects by key, in an archive or listed in a script file."""
 
-from collections.abc import Callable, Generator, Iterator
-from contextlib import ExitStack, closing, contextmanager
+import re
+from collections.abc import Callable, Generator
+from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
 from functools import cached_property
 from typing import IO, Any, Generic, Self, TypeVar
 
@@ -26,11 +27,14 @@ from pykaldi_nnet.threads import read_ahead
 T = TypeVar("T")
 Entries = Generator[tuple[str, T], None, None]
 
+_PLAIN_KEY = re.compile(rb"\s*([!-~]{1,1024}) ")
 _SHELF_MEMORY, _ENTRY_OVERHEAD = 1 << 25, 500
 
 
 def _read_key(reader: Reader) -> str:
     """The next key of an archive, with the blank after it; empty at the end."""
+    if plain := reader.take(_PLAIN_KEY):
+        return plain[1].decode()
     reader.skip_space()
     reader.skip_byte_order_mark()
     if reader.peek() == b"\0":
@@ -104,18 +108,15 @@ class _ScriptLoader(Generic[T]):
             log.warning("%s; skipping it", message)
             return None
 
-    @contextmanager
-    def _open(self, filename: str) -> Iterator[Reader]:
+    def _open(self, filename: str) -> AbstractContextManager[Reader]:
         path, offset = split_offset(filename)
         if offset is None:
-            with open_input(filename) as reader:
-                yield reader
-            return
+            return open_input(filename)
         if not self._archive or self._archive[0] != path:
             self.close()
             self._archive = path, self._stack.enter_context(open_input(filename))
         self._archive[1].seek(offset)
-        yield self._archive[1]
+        return nullcontext(self._archive[1])
 
     def close(self) -> None:
         self._archive = None

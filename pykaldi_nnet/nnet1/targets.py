@@ -18,10 +18,10 @@ def dense_targets(features: Array) -> Posterior:
 
 def _shifted(task: Posterior, frames: int, dim: int, offset: int) -> Posterior:
     require(0 <= frames <= len(task), f"there are {len(task)} frames, but the length is {frames}")
-    labels = task.labels[: task.counts[:frames].sum()]
-    if (outside := labels[(labels < 0) | (labels >= dim)]).size:
-        raise NnetError(f"label {outside[0]} is outside the stream's {dim} dimensions")
-    return Posterior(task.counts[:frames], labels + offset, task.weights[: len(labels)])
+    task = task if frames == len(task) else task[:frames]
+    if np.count_nonzero(outside := task.labels.view(np.uint32) >= dim):
+        raise NnetError(f"label {task.labels[outside][0]} is outside the stream's {dim} dimensions")
+    return Posterior(task.counts, task.labels + offset, task.weights)
 
 
 def paste(tasks: Sequence[Posterior | None], dims: Sequence[int], frames: int) -> Posterior:
@@ -31,6 +31,10 @@ def paste(tasks: Sequence[Posterior | None], dims: Sequence[int], frames: int) -
         if task is not None:
             with located(f"stream {number + 1}"):
                 parts.append(_shifted(task, frames, dims[number], sum(dims[:number])))
+    if all(part.has_one_label_a_frame for part in parts):
+        labels = np.array([part.labels for part in parts]).ravel("F")
+        weights = np.array([part.weights for part in parts]).ravel("F")
+        return Posterior(parts[0].counts * len(parts), labels, weights)
     joined = Posterior.concatenate(parts)
     order = np.concatenate([part.frames for part in parts]).argsort(kind="stable")
     counts = joined.counts.reshape(len(parts), frames).sum(axis=0)
