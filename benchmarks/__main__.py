@@ -40,11 +40,7 @@ def main() -> None:
     compileall.compile_dir(ROOT / "pykaldi_nnet", quiet=1)  # as installing does
     for group in args.groups:
         table, names = GROUPS[group]
-        rows = table(bench, args.only or names)
-        heading = next(rows)
-        print(f"\n| {' | '.join(heading)} |\n|---|{'--:|' * (len(heading) - 1)}")
-        for row in rows:
-            print(f"| {' | '.join('' if cell == 'nan' else cell for cell in row)} |", flush=True)
+        tables.show(table(bench, args.only or names))
 
 
 main()

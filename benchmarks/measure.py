@@ -3,11 +3,15 @@
 import os
 import subprocess
 import sys
-import time
+import timeit
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+
+from pykaldi_nnet.matrix.blas import FixedProduct
+from pykaldi_nnet.matrix.device import zeros
 
 # A child's peak memory starts from its parent's, so the parent is an interpreter with no imports.
 _STOPWATCH = """
@@ -28,11 +32,15 @@ class Cost(NamedTuple):
     cpu_seconds: float
 
 
+def _best_blas() -> dict[str, str]:
+    """The environment, less what would hold OpenBLAS to another processor's kernels."""
+    forcing = "OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"
+    return {name: value for name, value in os.environ.items() if name not in forcing}
+
+
 def measure(command: str, tools: Path, folder: Path) -> Cost:
     """Run a shell command with `tools` first on PATH and the processor's best BLAS kernels."""
-    env = os.environ | {"PATH": f"{tools}:{os.environ['PATH']}"}
-    for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
-        env.pop(name, None)
+    env = _best_blas() | {"PATH": f"{tools}:{os.environ['PATH']}"}
     argv = [sys.executable, "-I", "-S", "-c", _STOPWATCH, command]
     done = subprocess.run(argv, cwd=folder, env=env, capture_output=True, errors="replace")
     if done.returncode:
@@ -40,12 +48,20 @@ def measure(command: str, tools: Path, folder: Path) -> Cost:
     return Cost(*map(float, done.stdout.split()))
 
 
-def product_peak(side: int = 2048) -> float:
-    """The best rate of a large float32 matrix product, in operations a second."""
-    a, b, out = np.ones((3, side, side), np.float32)
-    times = []
-    for _ in range(10):
-        start = time.perf_counter()
-        np.matmul(a, b, out=out)
-        times.append(time.perf_counter() - start)
-    return 2 * side**3 / min(times)
+def _product_rates() -> list[float]:
+    rates = []
+    for rows, inner, columns in (2048, 2048, 2048), (288, 1024, 1024), (4096, 256, 256):
+        a, b, out = (
+            zeros(np.ones(1, np.float32), *shape)
+            for shape in [(rows, inner), (inner, columns), (rows, columns)]
+        )
+        for way in partial(np.matmul, a, b, out), partial(FixedProduct(b), [a], out):
+            rates.append(2 * rows * inner * columns / min(timeit.repeat(way, number=1, repeat=20)))
+    return rates
+
+
+def product_peak() -> float:
+    """The best rate of float32 products, BLAS's or our own, in operations a second."""
+    code = "from benchmarks.measure import _product_rates; print(max(_product_rates()))"
+    root = Path(__file__).resolve().parent.parent
+    return float(subprocess.check_output([sys.executable, "-c", code], cwd=root, env=_best_blas()))

@@ -58,6 +58,13 @@ class Bench:
         return ours, kaldi
 
 
+def show(rows: Rows) -> None:
+    heading = next(rows)
+    print(f"\n| {' | '.join(heading)} |\n|---|{'--:|' * (len(heading) - 1)}")
+    for row in rows:
+        print(f"| {' | '.join('' if cell == 'nan' else cell for cell in row)} |", flush=True)
+
+
 def _median(costs: list[Cost]) -> Cost:
     return Cost(*map(median, zip(*costs, strict=True)))
 
