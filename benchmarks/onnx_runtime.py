@@ -20,7 +20,7 @@ from onnx import ModelProto
 
 from benchmarks.inputs import Inputs
 from benchmarks.networks import SIZES
-from pykaldi_nnet.cli import _keep_freed_memory
+from pykaldi_nnet.cli import keep_freed_memory
 from pykaldi_nnet.export.onnx.nnet1 import export_nnet1
 from pykaldi_nnet.export.onnx.nnet3 import ExportOptions, export_nnet3
 from pykaldi_nnet.io.arrays import MATRIX
@@ -121,7 +121,7 @@ def main() -> None:
     parser.add_argument("--utterances", type=int, default=32)
     parser.add_argument("--runs", type=int, default=2)
     args = parser.parse_args()
-    _keep_freed_memory()  # as the tools do
+    keep_freed_memory()  # as the tools do
     tools = Path(__file__).resolve().parent.parent / "bin"
     inputs = Inputs(args.folder.resolve() / args.size, SIZES[args.size], tools)
     table = list(islice(read_table(f"scp:{inputs.path('feats.scp')}", MATRIX), args.utterances))

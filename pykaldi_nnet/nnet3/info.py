@@ -1,14 +1,11 @@
 """Descriptions of models, in the layout that Kaldi's scripts parse."""
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from pykaldi_nnet.nnet3.building import node_lines
 from pykaldi_nnet.nnet3.compiler.context import simple_context
-from pykaldi_nnet.nnet3.descriptor_syntax import format_descriptor
 from pykaldi_nnet.nnet3.model_files import AcousticModel
-from pykaldi_nnet.nnet3.network import ComponentInput, ComponentNode, DescriptorNode, Nnet
+from pykaldi_nnet.nnet3.network import Nnet
 
 
 def headline(nnet: Nnet) -> list[str]:
@@ -40,24 +37,3 @@ def am_headline(model: AcousticModel) -> list[str]:
 
 def am_info(model: AcousticModel) -> str:
     return "\n".join([*am_headline(model), "# Nnet info follows.", nnet_info(model.nnet)])
-
-
-NODE_COLUMNS = ("Node", "Type", "Reads", "Dim", "Parameters")
-
-
-def node_rows(nnet: Nnet) -> Iterator[tuple[object, ...]]:
-    """An overview for a person, under `NODE_COLUMNS`."""
-    names = nnet.node_names
-    for index, node in enumerate(nnet.nodes):
-        if isinstance(node, ComponentInput):
-            continue
-        reader, kind, size = node, type(node).__name__.removesuffix("Node"), 0
-        if isinstance(node, ComponentNode):
-            reader, component = nnet.nodes[index - 1], nnet.component_of(index)
-            kind = component.type.removesuffix("Component")
-            size = sum(array.size for array in component.parameters())
-        if isinstance(reader, DescriptorNode):
-            reads = format_descriptor(reader.descriptor, names)
-        else:
-            reads = "".join(names[source] for source in nnet.node_inputs(index))
-        yield node.name, kind, reads, nnet.node_dim(index), f"{size:,}" if size else ""

@@ -46,6 +46,15 @@ class AcousticModel:
         self.priors = priors
 
 
+def log_priors(priors: NDArray[np.float32] | None, outputs: int) -> NDArray[np.float32] | None:
+    """What turns a network's log-posteriors into log-likelihoods; None without priors."""
+    if priors is None or not len(priors):
+        return None
+    require(len(priors) == outputs, f"the model has {len(priors)} priors, but {outputs} outputs")
+    require(priors.min() > 0, "the model's priors must all be above zero")
+    return np.log(priors)
+
+
 def _read_raw(reader: Reader) -> Nnet:
     if not reader.accept("<Nnet3>"):
         if reader.peek(9).startswith((b"input-", b"component", b"output-", b"#")):

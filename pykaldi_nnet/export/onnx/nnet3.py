@@ -21,6 +21,7 @@ from pykaldi_nnet.nnet3.compiler.computability import Computability, Wiring
 from pykaldi_nnet.nnet3.compiler.context import simple_context
 from pykaldi_nnet.nnet3.descriptors import Descriptor, Source
 from pykaldi_nnet.nnet3.indexes import make_indexes, pack
+from pykaldi_nnet.nnet3.model_files import log_priors
 from pykaldi_nnet.nnet3.network import ComponentInput, DescriptorNode, Nnet, OutputNode
 from pykaldi_nnet.nnet3.operations import check_finite
 from pykaldi_nnet.nnet3.surgery import remove_nodes
@@ -189,10 +190,8 @@ def export_nnet3(
     else:
         timing = _by_frame(nnet, size(features, 1), options)
     y = _computed(layers, output, timing, features, ivector)
-    if priors is not None and len(priors):
-        require(len(priors) == y.dim, f"the model has {len(priors)} priors, but {y.dim} outputs")
-        require(priors.min() > 0, "the model's priors must all be above zero")
-        y -= np.log(priors)
+    if (logs := log_priors(priors, y.dim)) is not None:
+        y -= logs
     y *= options.acoustic_scale
     y = op("Exp", y) if options.apply_exp else y
     return as_model("nnet3", [features, ivector] if ivector else [features], y, frames)

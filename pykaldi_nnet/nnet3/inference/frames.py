@@ -4,9 +4,6 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import groupby
 
-import numpy as np
-
-from pykaldi_nnet.errors import require
 from pykaldi_nnet.io.streamed import StreamedMatrix
 from pykaldi_nnet.matrix.device import CPU, Array, Device, namespace
 from pykaldi_nnet.nnet3.inference.chunking import Chunker
@@ -14,6 +11,7 @@ from pykaldi_nnet.nnet3.inference.freezing import freeze
 from pykaldi_nnet.nnet3.inference.options import BatchOptions, ChunkOptions, RunOptions
 from pykaldi_nnet.nnet3.inference.runner import SHRINK, Runner
 from pykaldi_nnet.nnet3.inference.utterances import Utterance
+from pykaldi_nnet.nnet3.model_files import log_priors
 from pykaldi_nnet.nnet3.network import Nnet
 
 _MAX_HELD = 1 << 23  # values of one utterance; a longer output is passed on as it comes
@@ -32,12 +30,8 @@ class FrameComputer:
     apply_exp: bool = False
 
     def __post_init__(self) -> None:
-        self._log_priors = None
-        if self.priors is not None and len(self.priors):
-            count, dim = len(self.priors), self.nnet.output_dim()
-            require(count == dim, f"the model has {count} priors, but {dim} outputs")
-            require(self.priors.min() > 0, "the model's priors must all be above zero")
-            self._log_priors = self.device.put(np.log(self.priors))
+        logs = log_priors(self.priors, self.nnet.output_dim() or 0)
+        self._log_priors = None if logs is None else self.device.put(logs)
 
     def _finish(self, utterance: Utterance, rows: Array) -> Array:
         output = rows.copy() if self._log_priors is None else rows - self._log_priors
