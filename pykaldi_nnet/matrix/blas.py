@@ -1,42 +1,20 @@
-"""Products that add into their result, on views, which numpy and CuPy do not offer.
+"""Products that add into their result, on views, which numpy and CuPy do not offer."""
 
-On the CPU they call the very BLAS that numpy is linked to. A second BLAS (scipy's) would bring a
-second pool of spinning threads, which costs more than half of the speed.
-"""
-
-import ctypes
-import functools
-import importlib
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from pykaldi_nnet.matrix import cublas
+from pykaldi_nnet.matrix import cublas, native
 from pykaldi_nnet.matrix.device import Array, empty, namespace
-from pykaldi_nnet.matrix.fusion import fused
+from pykaldi_nnet.matrix.fusion import add, plus_scaled
+from pykaldi_nnet.matrix.symbols import COLUMN_MAJOR, NO_TRANSPOSE, cblas
 
-_COLUMN_MAJOR, _NO_TRANSPOSE = 102, 111  # CBLAS's constants; 112 transposes
-_TYPES = {"f": ("s", ctypes.c_float), "d": ("d", ctypes.c_double)}
-# How numpy's builds name the routines, with their integer type: wheels, Accelerate, the rest.
-_SPELLINGS = (
-    ("scipy_cblas_{}64_", ctypes.c_int64),
-    ("cblas_{}$NEWLAPACK$ILP64", ctypes.c_int64),
-    ("cblas_{}", ctypes.c_int32),
-)
-_SIGNATURES = {"gemm": "eeeiiixpipixpi", "axpy": "ixpipi"}  # enum, integer, real, pointer
+TILED_FROM = 1 << 23
+"""Multiplications. Jobs with only smaller products do not wait for the compiler to load."""
 
-
-@functools.cache
-def _routine(name: str, type_code: str) -> Any:
-    """A CBLAS routine, or None for a numpy built without BLAS."""
-    library = ctypes.CDLL(importlib.import_module("numpy._core._multiarray_umath").__file__)
-    letter, real = _TYPES[type_code]
-    for spelling, integer in _SPELLINGS:
-        if routine := getattr(library, spelling.format(letter + name), None):
-            types = {"e": ctypes.c_int, "i": integer, "x": real, "p": ctypes.c_void_p}
-            routine.argtypes, routine.restype = [types[code] for code in _SIGNATURES[name]], None
-            return routine
-    return None
+_PACKED_SHARE = 1 / 512  # of TILED_FROM: the size from which a fixed matrix is laid out
+_MIN_ROWS, _MIN_COLUMNS, _MAX_STRIDED_ROWS = 12, 16, 128  # where tiles beat BLAS's own method
 
 
 def _layout(matrix: Array) -> tuple[int, int] | None:
@@ -55,29 +33,122 @@ def _operand(matrix: Array) -> tuple[Array, int, int]:
     return matrix.copy(order="C"), 0, matrix.shape[1]
 
 
+def _check(lefts: Sequence[Array], shapes: Sequence[tuple[int, ...]], out: Array) -> None:
+    for a, (inner, columns) in zip(lefts, shapes, strict=True):
+        if a.shape[1] != inner or out.shape != (len(a), columns) or a.dtype != out.dtype:
+            left, result = (f"{matrix.dtype}{list(matrix.shape)}" for matrix in (a, out))
+            raise ValueError(f"cannot multiply {left} by {[inner, columns]} into {result}")
+
+
+def _tileable(rights: Sequence[Array], bias: Array | None) -> bool:
+    columns = rights[0].shape[1]
+    return (
+        isinstance(rights[0], np.ndarray)
+        and columns >= _MIN_COLUMNS
+        and all(b.dtype == np.float32 and b.shape[1] == columns and len(b) > 1 for b in rights)
+        and all(map(_layout, rights))
+        and (bias is None or (bias.shape, bias.strides, bias.dtype.char) == ((columns,), (4,), "f"))
+        and native.has_small_kernels()
+    )
+
+
+def _by_rows(matrix: Array) -> bool:
+    down, across = matrix.strides
+    return across == matrix.itemsize and (down >= matrix.shape[1] * across or len(matrix) == 1)
+
+
+def _takes_tiles(out: Array) -> bool:
+    return _by_rows(out) and out.flags.writeable and out.dtype == np.float32
+
+
 def gemm(
-    a: Array, b: Array, out: Array | None = None, alpha: float = 1.0, beta: float = 0.0
+    a: Array,
+    b: Array,
+    out: Array | None = None,
+    alpha: float = 1.0,
+    beta: float = 0.0,
+    bias: Array | None = None,
 ) -> Array:
-    """out = alpha a b + beta out. Any of the three may be a slice or a transpose (`w.T`).
+    """out = alpha a b + bias + beta out. Any matrix may be a slice or a transpose (`w.T`).
 
     With beta zero, what `out` held does not matter. It must not overlap `a` or `b`.
     """
-    (rows, inner), columns = a.shape, b.shape[1]
     if out is None:
-        out, beta = empty(a, rows, columns), 0.0
-    if inner != b.shape[0] or out.shape != (rows, columns) or not a.dtype == b.dtype == out.dtype:
-        operands = (f"{matrix.dtype}{list(matrix.shape)}" for matrix in (a, b, out))
-        raise ValueError("cannot multiply {} by {} into {}".format(*operands))
+        out, beta = empty(a, len(a), b.shape[1]), 0.0
+    sum_products([a], [b], out, alpha, beta, bias)
+    return out
+
+
+def sum_products(
+    lefts: Sequence[Array],
+    rights: Sequence[Array],
+    out: Array,
+    alpha: float = 1.0,
+    beta: float = 0.0,
+    bias: Array | None = None,
+) -> None:
+    """As `gemm`, with the sum of the products of several pairs."""
+    _check(lefts, [b.shape for b in rights], out)
+    rows = len(out)
+    if (
+        rows * sum([b.size for b in rights]) >= TILED_FROM
+        and rows >= _MIN_ROWS
+        and _tileable(rights, bias)
+        and _takes_tiles(out)
+        and all(_by_rows(a) or (rows <= _MAX_STRIDED_ROWS and _by_rows(a.T)) for a in lefts)
+    ):
+        from pykaldi_nnet.matrix.native import tiles
+
+        tiles.multiply(lefts, rights, out, bias, alpha, beta)
+        return
+    for number, (a, b) in enumerate(zip(lefts, rights, strict=True)):
+        if b.dtype != out.dtype:
+            raise ValueError(f"cannot multiply {a.dtype} by {b.dtype}")
+        _gemm(a, b, out, alpha, 1.0 if number else beta)
+    if bias is not None:
+        add(out, bias, out=out)
+
+
+class FixedProduct:
+    """x ↦ Σ x[i] `rights[i]` + `bias`, for matrices that do not change while it is in use.
+
+    BLAS would repack them for every product, which for a few rows costs as much as the arithmetic.
+    """
+
+    def __init__(self, *rights: Array, bias: Array | None = None, uses: float = np.inf) -> None:
+        self._rights, self._shapes, self._bias = rights, [b.shape for b in rights], bias
+        self._panels = None
+        large = sum(b.size for b in rights) >= _PACKED_SHARE * TILED_FROM
+        if large and uses > 3 and _tileable(rights, bias):
+            from pykaldi_nnet.matrix.native.tiles import Panels
+
+            self._panels, self._rights = Panels(rights), ()
+
+    def __call__(self, lefts: Sequence[Array], out: Array, add: bool = False) -> None:
+        if self._panels is None:
+            sum_products(lefts, self._rights, out, 1.0, float(add), self._bias)
+            return
+        _check(lefts, self._shapes, out)
+        if not len(out):
+            return
+        if not _takes_tiles(out):
+            raise ValueError("the result must be writable float32, stored by rows")
+        lefts = [a if _by_rows(a) else a.copy(order="C") for a in lefts]
+        self._panels.multiply(lefts, out, self._bias, 1.0, float(add))
+
+
+def _gemm(a: Array, b: Array, out: Array, alpha: float, beta: float) -> None:
+    (rows, inner), columns = a.shape, b.shape[1]
     on_cpu, target = isinstance(out, np.ndarray), _layout(out)
     if on_cpu and alpha == 1 and beta == 0:
-        product: Array = np.matmul(a, b, out=out)
-        return product
-    routine: Any = _routine("gemm", out.dtype.char) if on_cpu else _cublas_gemm
+        np.matmul(a, b, out=out)
+        return
+    routine: Any = cblas("gemm", out.dtype.char) if on_cpu else _cublas_gemm
     if not (routine and target and inner and out.size):
         product = a @ b if on_cpu else gemm(a, b) if inner and out.size else 0
         out[...] = alpha * product + (beta * out if beta else 0)
     elif target[0]:
-        gemm(b.T, a.T, out.T, alpha, beta)
+        _gemm(b.T, a.T, out.T, alpha, beta)
     else:
         # BLAS thinks by columns, so to it this is outᵀ = bᵀ aᵀ.
         (a, flip_a, lda), (b, flip_b, ldb) = _operand(a), _operand(b)
@@ -87,12 +158,11 @@ def gemm(
             )
         elif out.flags.writeable:
             routine(
-                _COLUMN_MAJOR, _NO_TRANSPOSE + flip_b, _NO_TRANSPOSE + flip_a, columns, rows, inner,
+                COLUMN_MAJOR, NO_TRANSPOSE + flip_b, NO_TRANSPOSE + flip_a, columns, rows, inner,
                 alpha, b.ctypes.data, ldb, a.ctypes.data, lda, beta, out.ctypes.data, target[1],
             )  # fmt: skip
         else:
             raise ValueError("the result is read-only")
-    return out
 
 
 def _cublas_gemm(
@@ -102,14 +172,9 @@ def _cublas_gemm(
     scalars = np.array([alpha, beta], c.dtype)  # cuBLAS reads them through host pointers
     address = scalars.ctypes.data
     cublas.gemm(
-        namespace(c).cuda, _TYPES[c.dtype.char][0], flip_a, flip_b, m, n, k,
+        namespace(c).cuda, "d" if c.dtype == np.float64 else "s", flip_a, flip_b, m, n, k,
         address, a.data.ptr, lda, b.data.ptr, ldb, address + c.itemsize, c.data.ptr, ldc,
     )  # fmt: skip
-
-
-@fused
-def plus_scaled(total: Any, term: Any, alpha: Any) -> Any:
-    return total + alpha * term
 
 
 def add_scaled(out: Array, x: Array, alpha: Any) -> None:
@@ -120,7 +185,7 @@ def add_scaled(out: Array, x: Array, alpha: Any) -> None:
         return
     plain = out.flags.carray and x.flags.c_contiguous
     large = plain and 4096 < out.size < 2**31 and (x.shape, x.dtype) == (out.shape, out.dtype)
-    if large and (axpy := _routine("axpy", out.dtype.char)):
+    if large and (axpy := cblas("axpy", out.dtype.char)):
         axpy(out.size, alpha, x.ctypes.data, 1, out.ctypes.data, 1)
     else:
         out += x if alpha == 1 else out.dtype.type(alpha) * x

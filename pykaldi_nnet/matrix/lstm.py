@@ -10,19 +10,13 @@ Statistics and self-repair have five rows: i, f, tanh(c), o and tanh(cell).
 """
 
 import functools
-from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
-from pykaldi_nnet.matrix.device import Array, empty, namespace
+from pykaldi_nnet.matrix.device import Array, empty
 from pykaldi_nnet.matrix.fusion import Kernel, fused
-from pykaldi_nnet.matrix.reductions import column_dot
-from pykaldi_nnet.threads import blas_threads, together
 
-T = TypeVar("T")
-
-_BLOCK_CELLS = 1 << 15
 _NO_MASKS = (1.0, 1.0, 1.0)
 
 
@@ -57,8 +51,9 @@ def _forward_kernel(masked: bool) -> Kernel:
 
 
 @functools.cache
-def _backward_kernel(masked: bool, repairing: bool, with_values: bool) -> Kernel:
-    """It gives the five input derivatives; `with_values`, also the activations and the cell."""
+def _backward_kernel(masked: bool, summing: bool) -> Kernel:
+    """It gives the five input derivatives. When `summing`, the peepholes' gradient follows, then
+    the column sums of the five activations and of their slopes."""
 
     def diff_lstm(
         i: Any, f: Any, c: Any, o: Any, before: Any, w_i: Any, w_f: Any, w_o: Any,
@@ -70,7 +65,7 @@ def _backward_kernel(masked: bool, repairing: bool, with_values: bool) -> Kernel
         i, f, c, o, h = (values[name] for name in "ifcoh")
 
         def repaired(derivative: Any, name: str, pull: Any) -> Any:
-            return derivative - centred[name] * pull if repairing else derivative
+            return derivative - centred[name] * pull
 
         shown = dm * passed["o"]
         through_h = shown * h
@@ -82,7 +77,9 @@ def _backward_kernel(masked: bool, repairing: bool, with_values: bool) -> Kernel
         df = repaired(kept * (1 - f) * before, "f", pull_f)
         dc = repaired(admitted - through_c * c, "c", pull_c)
         derivatives = di, df, dc, do, w_i * di + w_f * df + kept
-        return (*derivatives, i, f, c, o, h, cell) if with_values else derivatives
+        slopes = i - i * i, f - f * f, 1 - c * c, o - o * o, 1 - h * h
+        terms = (before * di, before * df, cell * do, i, f, c, o, h, *slopes) if summing else ()
+        return *derivatives, *(term.sum(axis=0) for term in terms)
 
     return fused(diff_lstm)
 
@@ -99,28 +96,11 @@ def _masks(x: Array, cells: int) -> tuple[Array, ...]:
     return _parts(x[:, 5 * cells :], x.shape[1] - 5 * cells, 1)
 
 
-def _in_blocks(x: Array, cells: int, work: Callable[[slice], T]) -> list[T]:
-    """The formulas are long, so they want smaller blocks, and two cores sooner, than others do."""
-    if namespace(x) is not np or len(x) * cells <= _BLOCK_CELLS:
-        return [work(slice(None))]
-    halves = min(blas_threads(), 2)
-    height = -(-len(x) // (halves * max(len(x) * cells // (halves * _BLOCK_CELLS), 1)))
-    blocks = [slice(start, start + height) for start in range(0, len(x), height)]
-    results: list[list[T]] = [[], []]
-    shares = [(results[half], map(work, blocks[half::halves])) for half in range(halves)]
-    together(list.extend, shares)
-    return results[0] + results[1]
-
-
 def compute_lstm_nonlinearity(x: Array, peepholes: Array, out: Array | None = None) -> Array:
     cells = peepholes.shape[1]
     y = empty(x, len(x), 2 * cells) if out is None else out
     kernel = _forward_kernel(bool(_masks(x, cells)))
-
-    def work(rows: slice) -> None:
-        kernel.results(*_arguments(x[rows], peepholes), out=_parts(y[rows], 2, cells))
-
-    _in_blocks(x, cells, work)
+    kernel.results(*_arguments(x, peepholes), out=_parts(y, 2, cells))
     return y
 
 
@@ -149,37 +129,20 @@ def backprop_lstm_nonlinearity(
     `self_repair_config` holds the five thresholds, then the five strengths. The derivatives of
     the dropout scales are left untouched.
     """
-    xp, cells = namespace(x), peepholes.shape[1]
+    cells = peepholes.shape[1]
     repaired = deriv_sum_in / (1.0 + count_in) < self_repair_config[:5, None]
     pulls = (repaired * self_repair_config[5:, None]).astype(x.dtype)
-    repairing = xp is not np or bool(pulls.any())  # asking a GPU would mean waiting for it
     summing = not (params_deriv is None and value_sum is None and deriv_sum is None)
-    kernel = _backward_kernel(bool(_masks(x, cells)), repairing, summing)
-
-    def work(rows: slice) -> Any:
-        """When summing: the peepholes' gradient, and the activations' sums and sums of squares."""
-        arguments = *_arguments(x[rows], peepholes), *_parts(dy[rows], 2, cells), *pulls
-        room = empty(x, 6 * summing + 5 * (input_deriv is None), len(arguments[0]), cells)
-        derivs = tuple(room[-5:]) if input_deriv is None else _parts(input_deriv[rows], 5, cells)
-        kernel.results(*arguments, out=(*derivs, *room[: 6 * summing]))
-        if not summing:
-            return None
-        pairs = (arguments[4], derivs[0]), (arguments[4], derivs[1]), (room[5], derivs[3])
-        gradient = xp.stack([column_dot(*pair) for pair in pairs])
-        squares = xp.einsum("kij,kij->kj", room[:5], room[:5])
-        return xp.concatenate([gradient, room[:5].sum(axis=1), squares])
-
-    found = _in_blocks(x, cells, work)
+    sums = empty(x, 13 * summing, cells)
+    derivatives = [None] * 5 if input_deriv is None else _parts(input_deriv, 5, cells)
+    _backward_kernel(bool(_masks(x, cells)), summing).results(
+        *_arguments(x, peepholes), *_parts(dy, 2, cells), *pulls, out=(*derivatives, *sums)
+    )
     if self_repair_sum is not None:
         self_repair_sum[...] = repaired * len(x)
-    if not summing:
-        return
-    totals = xp.stack(found).sum(axis=0, dtype=np.float64)
-    gradient, sums, squares = totals[:3], totals[3:8], totals[8:]
     if params_deriv is not None:
-        params_deriv[...] = gradient
+        params_deriv[...] = sums[:3]
     if value_sum is not None:
-        value_sum += sums
+        value_sum += sums[3:8]
     if deriv_sum is not None:
-        sums[2::2] = len(x)  # the slope of a sigmoid is v - v², and that of a tanh 1 - v²
-        deriv_sum += sums - squares
+        deriv_sum += sums[8:]

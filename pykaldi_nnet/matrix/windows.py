@@ -5,15 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pykaldi_nnet.matrix.blas import gemm
+from pykaldi_nnet.matrix.blas import FixedProduct, gemm
 from pykaldi_nnet.matrix.device import Array, empty, namespace, zeros
-from pykaldi_nnet.matrix.frozen import FrozenProduct, has_small_kernels
 from pykaldi_nnet.threads import blas_threads, one_blas_thread, together
 
 _PATCH_ELEMENTS = 1 << 17
 _LEAST_PATCHES = 288
 _ROW_MULTIPLE = 6
-_MOST_TILED_WEIGHTS = 1 << 18
 _TWO_THREADS_FROM = 1 << 26  # multiplications
 _EXP_LIMIT = 60.0  # keeps the weights clear of slow subnormal numbers
 
@@ -71,22 +69,21 @@ class Convolution(NamedTuple):
         return _as_matrix(patches)
 
     def forward(self, x: Array, weights: Array, bias: Array, y: Array) -> None:
-        multiply, biases = _product(weights.T), namespace(y).tile(bias, (y.shape[1], 1))
+        multiply = FixedProduct(weights.T, bias=bias)
 
         def work(blocks: Blocks) -> None:
             for rows, patches in blocks:
-                multiply(self._gather(x, rows, patches), _as_matrix(out := y[rows]))
-                out += biases
+                multiply([self._gather(x, rows, patches)], _as_matrix(y[rows]))
 
         self._each_run(y, weights, work)
 
     def backward(self, dy: Array, weights: Array, dx: Array) -> None:
         """Add to `dx`."""
-        multiply = _product(weights)
+        multiply = FixedProduct(weights)
 
         def work(blocks: Blocks) -> None:
             for rows, patches in blocks:
-                multiply(_as_matrix(dy[rows]), _as_matrix(patches))
+                multiply([_as_matrix(dy[rows])], _as_matrix(patches))
                 for number, (shift, targets, sources) in enumerate(self.taps):
                     part = dx[rows.start + shift : rows.stop + shift, sources]
                     part += patches[:, targets, number]
@@ -107,11 +104,6 @@ class Convolution(NamedTuple):
 
         self._each_run(dy, weights, work)
         return sum(totals[1:], totals[0])
-
-
-def _product(matrix: Array) -> FrozenProduct:
-    small = namespace(matrix) is np and matrix.size <= _MOST_TILED_WEIGHTS
-    return FrozenProduct(matrix, small and has_small_kernels())
 
 
 def _as_matrix(block: Array) -> Array:

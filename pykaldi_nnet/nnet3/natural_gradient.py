@@ -13,7 +13,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pykaldi_nnet.matrix.blas import add_scaled, gemm
-from pykaldi_nnet.matrix.block_sums import sum_blocks
 from pykaldi_nnet.matrix.device import Array, beside, empty, to_host
 from pykaldi_nnet.matrix.fusion import fused
 from pykaldi_nnet.matrix.reductions import column_sum
@@ -73,6 +72,7 @@ class Preconditioner:
     def __post_init__(self) -> None:
         self._steps = 0
         self._basis: Any = None
+        self._energy_weights: Any = None  # on a GPU
 
     def precondition(self, x: Array) -> tuple[Array, Any]:
         """New rows, and the factor that gives them the norm of `x`."""
@@ -119,15 +119,8 @@ class Preconditioner:
 
     def _products(self, rows: Rows, learning: bool) -> tuple[Array, Any, Array]:
         """H, the energy, and Hᵀ X if it is to be learnt from or else Hᵀ H."""
-        coordinates = empty(self._basis, rows.count, len(self._basis))
-
-        def block(span: slice) -> tuple[Any, ...]:
-            x = rows[span]
-            energy, h = x.energy(), x.project(self._basis, coordinates[span])
-            return energy, x.correlate(h) if learning else gemm(h.T, h)
-
-        energy, products = sum_blocks(rows.parts[0], block, multiplies=True)
-        return coordinates, energy, products
+        h = rows.project(self._basis)
+        return h, rows.energy(), rows.correlate(h) if learning else gemm(h.T, h)
 
     def _measure(self, rows: Rows, learning: bool) -> _Sample:
         coordinates, energy, products = self._products(rows, learning)

@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from pykaldi_nnet.matrix.blas import gemm
-from pykaldi_nnet.matrix.device import Array, empty, namespace
-from pykaldi_nnet.matrix.reductions import row_dot
+from pykaldi_nnet.matrix.blas import gemm, sum_products
+from pykaldi_nnet.matrix.device import Array, empty
+from pykaldi_nnet.matrix.fusion import assign
+from pykaldi_nnet.matrix.reductions import column_sum, row_dot
 
 
 class Rows:
@@ -18,9 +19,6 @@ class Rows:
         self.count = len(parts[0])
         self.dim = sum(part.shape[1] for part in parts) + ones
 
-    def __getitem__(self, rows: slice) -> "Rows":
-        return Rows(*(part[rows] for part in self.parts), ones=self.ones)
-
     def _beside(self, matrix: Array) -> Iterator[tuple[Array, Array]]:
         """Each part, with the columns of `matrix` that correspond to it."""
         start = 0
@@ -30,7 +28,7 @@ class Rows:
     def built(self) -> Array:
         matrix = empty(self.parts[0], self.count, self.dim)
         for part, columns in self._beside(matrix):
-            columns[...] = part
+            assign(columns, part)
         if self.ones:
             matrix[:, -1] = 1
         return matrix
@@ -40,12 +38,11 @@ class Rows:
         squares = sum(row_dot(part, part).sum(dtype=np.float64) for part in self.parts)
         return squares + float(self.count * self.ones)
 
-    def project(self, basis: Array, result: Array) -> Array:
+    def project(self, basis: Array) -> Array:
         """X basisᵀ."""
-        for number, (part, columns) in enumerate(self._beside(basis)):
-            gemm(part, columns.T, result, beta=float(number > 0))
-        if self.ones:
-            result += basis[:, -1].copy()
+        result = empty(basis, self.count, len(basis))
+        rights = [columns.T for _, columns in self._beside(basis)]
+        sum_products(self.parts, rights, result, bias=basis[:, -1].copy() if self.ones else None)
         return result
 
     def correlate(
@@ -56,6 +53,6 @@ class Rows:
         for part, columns in self._beside(out):
             gemm(other.T, part, columns, alpha, beta)
         if self.ones and out.shape[1] == self.dim:
-            sums = namespace(other).ones(self.count, other.dtype) @ other
+            sums = column_sum(other)
             out[:, -1] = alpha * sums + (beta * out[:, -1] if beta else 0)
         return out

@@ -6,7 +6,7 @@ from threadpoolctl import threadpool_limits
 
 from pykaldi_nnet.matrix import blas
 from pykaldi_nnet.matrix.device import to_host
-from pykaldi_nnet.matrix.repeated import RepeatedProduct
+from pykaldi_nnet.matrix.winograd import FastFilter
 from tests.support.data import randn, relative_error
 
 LAYOUTS = {
@@ -50,20 +50,71 @@ def test_a_numpy_without_blas_gives_the_same(monkeypatch):
     for out in (wanted, got):
         blas.gemm(a, a, out, 2, 3)
         blas.add_scaled(out, a, -4)
-        monkeypatch.setattr(blas, "_routine", lambda *_: None)
+        monkeypatch.setattr(blas, "cblas", lambda *_: None)
     assert relative_error(got, wanted) < 1e-6
     assert relative_error(got, 2 * a @ a + 3 * randn(1, 80, 80) - 4 * a) < 1e-6
 
 
-@pytest.mark.parametrize("threads", [1, 2])
+def fenced(seed, rows, columns):
+    """A matrix inside a larger one, and that one."""
+    whole = randn(seed, rows + 2, columns + 5)
+    return whole[1:-1, 2:-3], whole
+
+
+@pytest.mark.parametrize("threads", [1, 2, 3])
+@pytest.mark.parametrize("by_columns", ["", "left", "right"])
 @pytest.mark.parametrize(
-    "size",
-    [(20, 256, 2048), (7, 2048, 256), (3, 800, 200), (2, 5, 7), (4, 1031, 131), (40, 64, 64)],
-)
-def test_repeated_product(threads, size):
-    rows, inner, columns = size
-    matrix = randn(0, columns, inner).T
+    ("rows", "depths", "columns"),
+    [
+        (13, [2], 16), (12, [2700], 65), (127, [301, 17], 130), (256, [440], 1024),
+        (513, [64, 64, 64], 80), (1201, [1300, 3], 21), (20, [256], 2048),
+    ],
+)  # fmt: skip
+def test_large_products_write_their_result_and_nothing_else(
+    monkeypatch, threads, by_columns, rows, depths, columns
+):
+    monkeypatch.setattr(blas, "TILED_FROM", 0)
+
+    def operand(side, seed, *shape):
+        return fenced(seed, *shape[::-1])[0].T if side == by_columns else fenced(seed, *shape)[0]
+
+    lefts = [operand("left", n, rows, depth) for n, depth in enumerate(depths)]
+    rights = [operand("right", 9 + n, depth, columns) for n, depth in enumerate(depths)]
+    total, bias = sum(map(np.matmul, lefts, rights)), randn(5, columns)
     with threadpool_limits(threads):
-        product = RepeatedProduct(matrix, rows, repeats=100)
-        for x in randn(1, 2, rows, inner):
-            assert relative_error(product(x), x @ matrix) < 1e-5
+        fixed = blas.FixedProduct(*rights, bias=bias)
+        for multiply, formula in [
+            (lambda y: blas.sum_products(lefts, rights, y, 0.5, -2), lambda y: total / 2 - 2 * y),
+            (lambda y: blas.sum_products(lefts, rights, y, 3, 0, bias), lambda _: 3 * total + bias),
+            (lambda y: fixed(lefts, y, add=True), lambda y: y + total + bias),
+            (lambda y: fixed(lefts, y), lambda _: total + bias),
+        ]:
+            (out, got), (region, wanted) = fenced(7, rows, columns), fenced(7, rows, columns)
+            region[...] = formula(region)
+            multiply(out)
+            assert abs(got - wanted).max() < 1e-5 * abs(wanted).max()
+
+
+@pytest.mark.parametrize("rows", [0, 1, 2, 7])
+def test_a_fixed_product_of_few_rows_ignores_what_the_result_held(rows):
+    x, matrix = randn(0, rows, 1500), randn(1, 1500, 1600)
+    blas.FixedProduct(matrix)([x], out := np.full((rows, 1600), np.nan, np.float32))
+    np.testing.assert_allclose(out, x @ matrix, atol=1e-3)
+
+
+def test_a_fixed_product_refuses_operands_that_do_not_fit():
+    product = blas.FixedProduct(randn(0, 200, 300))
+    for x, out in (randn(0, 4, 201), randn(0, 4, 300)), (randn(0, 4, 200), randn(0, 3, 300)):
+        with pytest.raises(ValueError, match="cannot multiply"):
+            product([x], out)
+
+
+@pytest.mark.parametrize("taps", [2, 3])
+@pytest.mark.parametrize(("rows", "gap"), [(4, 1), (1001, 1), (700, 9), (900, 200)])
+def test_the_fast_filter_equals_the_plain_sum(taps, rows, gap):
+    x, weights = randn(0, rows + (taps - 1) * gap, 130), list(randn(1, taps, 150, 130))
+    plain = sum(x[k * gap :][:rows].astype(float) @ w.T for k, w in enumerate(weights))
+    bias, floor = randn(2, 2, 150)
+    for ending, wanted in ((None, None), plain), ((bias, floor), np.maximum(plain + bias, floor)):
+        FastFilter(weights, *ending)(x, y := np.full((rows, 150), np.nan, np.float32), gap)
+        assert relative_error(y, wanted) < 2e-6

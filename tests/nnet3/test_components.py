@@ -10,7 +10,6 @@ import pytest
 from pykaldi_nnet.io.fields import flatten
 from pykaldi_nnet.io.files import read_object
 from pykaldi_nnet.io.stream import Writer
-from pykaldi_nnet.matrix import block_sums
 from pykaldi_nnet.nnet3.component import COMPONENT, PRECOMPUTED, Component, Property
 from pykaldi_nnet.nnet3.components import load_all
 from tests.support.components import SIMPLE_CASES, Bench, config_of, make_component
@@ -23,6 +22,7 @@ from tests.support.data import (
     save_table,
 )
 from tests.support.general_components import CASES as GENERAL_CASES
+from tests.support.large import treat_as_large
 from tests.support.shell import ROOT
 
 CASES = SIMPLE_CASES + GENERAL_CASES
@@ -133,17 +133,15 @@ def test_gradients_match_finite_differences(case):
 
 
 @every_case
-@pytest.mark.parametrize("variant", ["gpu", "adding", "in place", "in blocks"])
+@pytest.mark.parametrize("variant", ["gpu", "adding", "in place", "compiled"])
 def test_other_ways_to_run_agree(case, variant, gpu, monkeypatch):
     plain = Bench(case)
     other = Bench(case, device=gpu) if variant == "gpu" else Bench(case)
     for step in range(STEPS):
         data = plain.data(step)
         with monkeypatch.context() as patch:
-            if variant == "in blocks":  # as large matrices are
-                patch.setattr(block_sums, "_SPLIT_FROM", 1)
-                patch.setattr(block_sums, "_BLOCK_ELEMENTS", 16)
-                patch.setattr(block_sums, "blas_threads", lambda: 2)
+            if variant == "compiled":
+                treat_as_large(patch)
             got = other.run(*data, add=variant == "adding", in_place=variant == "in place")
         for result, wanted in zip(got, plain.run(*data), strict=True):
             assert result == pytest.approx(wanted, rel=1e-4, abs=1e-4)

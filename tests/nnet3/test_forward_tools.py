@@ -15,7 +15,7 @@ from pykaldi_nnet.nnet3 import cache, operations
 from pykaldi_nnet.nnet3.cache import CachingCompiler
 from pykaldi_nnet.nnet3.execution.executor import Executor
 from pykaldi_nnet.nnet3.indexes import make_indexes
-from pykaldi_nnet.nnet3.inference import frames, layers, runner
+from pykaldi_nnet.nnet3.inference import frames, runner
 from pykaldi_nnet.nnet3.inference.frames import FrameComputer
 from pykaldi_nnet.nnet3.inference.freezing import freeze
 from pykaldi_nnet.nnet3.inference.options import ChunkOptions
@@ -25,6 +25,7 @@ from pykaldi_nnet.nnet3.network import Nnet
 from pykaldi_nnet.nnet3.request import ComputationRequest, IoSpecification
 from tests.support.data import assert_tables_close, load_table, randn, relative_error, save_table
 from tests.support.forward import CONFIGS, affine, layer, make_network
+from tests.support.large import treat_as_large
 
 LENGTHS = [1, 2, 12, 0, 61, 25, 24]
 ONLINE = "--online-ivectors=ark:online --online-ivector-period=5"
@@ -42,7 +43,9 @@ FACTORED = (
     + layer("up", "Tdnn", "input-dim=96 output-dim=130 time-offsets=0,1", "down")
     + layer("up.norm", "BatchNorm", "dim=130", "up")
     + layer("up.relu", "RectifiedLinear", "dim=130", "up.norm")
-    + layer("out", "Tdnn", "input-dim=130 output-dim=7 time-offsets=-1,0,1", "up.relu")
+    + affine("spliced", 390, 130, "Append(Offset(up.relu, -2), up.relu, Offset(up.relu, 2))")
+    + layer("sum", "NoOp", "dim=130", "Sum(Scale(0.66, up.relu), spliced)")
+    + layer("out", "Tdnn", "input-dim=130 output-dim=7 time-offsets=-1,0,1", "sum")
     + layer("out.relu", "RectifiedLinear", "dim=7", "out")
     + "output-node name=output input=Sum(out, out.relu)"
 )
@@ -169,22 +172,23 @@ def test_batching_changes_nothing(monkeypatch, name):
         assert relative_error(got, wanted) < 1e-5
 
 
-@pytest.mark.parametrize("tiled", [False, True])
+@pytest.mark.parametrize("large", [False, True])
 @pytest.mark.parametrize(("sequences", "length", "step"), [(1, 700, 1), (5, 47, 1), (2, 30, 3)])
-def test_freezing_changes_nothing(monkeypatch, device, tiled, sequences, length, step):
-    monkeypatch.setattr(layers, "has_small_kernels", lambda: tiled)
+def test_freezing_changes_nothing(monkeypatch, device, large, sequences, length, step):
+    if large:
+        treat_as_large(monkeypatch)
     nnet = Nnet.from_config(FACTORED)
     for seed, component in enumerate(nnet.components):
         if component.type == "BatchNormComponent":
             component.count, component.stats_sum = 1, randn(seed, component.block_dim)
             component.stats_sumsq = component.stats_sum**2 + 1 + np.arange(component.block_dim) % 3
     operations.set_batchnorm_test_mode(nnet, True)
-    times = {"input": np.arange(-5, length + 5), "output": np.arange(0, length, step)}
+    times = {"input": np.arange(-7, length + 7), "output": np.arange(0, length, step)}
     rows = (
         [IoSpecification(name, make_indexes(np.arange(sequences), t[:, None]))]
         for name, t in times.items()
     )
-    request, x = ComputationRequest(*rows), randn(0, sequences * (length + 10), 3)
+    request, x = ComputationRequest(*rows), randn(0, sequences * (length + 14), 3)
 
     def output(nnet, device):
         computer = Executor(nnet, device).start(CachingCompiler(nnet).compile(request))

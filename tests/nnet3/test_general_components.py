@@ -7,7 +7,7 @@ import pytest
 
 from pykaldi_nnet.errors import NnetError
 from pykaldi_nnet.io.stream import Reader
-from pykaldi_nnet.matrix import lstm, windows
+from pykaldi_nnet.matrix import windows
 from pykaldi_nnet.matrix.device import seeded, to_host
 from pykaldi_nnet.matrix.row_lists import RowRanges
 from pykaldi_nnet.nnet3.component import COMPONENT, Call
@@ -70,16 +70,11 @@ def test_time_masks(device):
     assert mask_of(case, device, frames=1, sequences=500).mean() == pytest.approx(0.2, abs=0.06)
 
 
-@pytest.mark.parametrize(
-    "case",
-    [
+def test_blocks_and_two_threads_change_nothing(monkeypatch):
+    case = (
         f"{FILTERS} t=0:80:2 height-out=3 height-subsample-out=2 rank-in=2 "
-        "offsets=-1,0;0,-1;0,1;2,0",
-        "LstmNonlinearityComponent t=0:40:1 cell-dim=4 use-dropout=true",
-    ],
-    ids=["convolution", "lstm"],
-)
-def test_blocks_and_two_threads_change_nothing(case, monkeypatch):
+        "offsets=-1,0;0,-1;0,1;2,0"
+    )
     whole, split = Bench(case), Bench(case)
     wanted = [*whole.run(*whole.data(0)), *whole.delta.parameters()]
     for module, name, value in [
@@ -87,8 +82,6 @@ def test_blocks_and_two_threads_change_nothing(case, monkeypatch):
         (windows, "_PATCH_ELEMENTS", 1),
         (windows, "_LEAST_PATCHES", 20),
         (windows, "blas_threads", lambda: 2),
-        (lstm, "_BLOCK_CELLS", 30),
-        (lstm, "blas_threads", lambda: 2),
     ]:
         monkeypatch.setattr(module, name, value)
     got = [*split.run(*split.data(0)), *split.delta.parameters()]

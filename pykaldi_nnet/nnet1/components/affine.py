@@ -88,8 +88,7 @@ class AffineTransform(_Linear, WeightsAndBias):
     bias: Array = param(OUT, init=uniform("bias_range", "bias_mean"))
 
     def forward(self, x: Array, trace: Trace) -> Array:
-        y = super().forward(x, trace)
-        return add(y, self.bias, out=y)
+        return gemm(x, self.linearity.T, bias=self.bias)
 
     def gradients(self, dy: Array, trace: Trace) -> dict[str, Gradient]:
         return super().gradients(dy, trace) | {"bias": column_sum(dy)}

@@ -14,12 +14,10 @@ import numpy as np
 from pykaldi_nnet.errors import require
 from pykaldi_nnet.io.codec import FLOAT, INT
 from pykaldi_nnet.matrix.activations import gate
-from pykaldi_nnet.matrix.blas import gemm
+from pykaldi_nnet.matrix.blas import FixedProduct, gemm
 from pykaldi_nnet.matrix.device import Array, beside, empty, namespace, zeros
 from pykaldi_nnet.matrix.fusion import fused
 from pykaldi_nnet.matrix.graphs import through_time
-from pykaldi_nnet.matrix.reductions import column_dot, column_sum
-from pykaldi_nnet.matrix.repeated import RepeatedProduct
 from pykaldi_nnet.nnet1.component import Reach, Trace, Updatable
 from pykaldi_nnet.nnet1.declare import IN, option, param, proto_only, uniform
 from pykaldi_nnet.nnet1.moments import moments
@@ -31,94 +29,92 @@ _NAMES = "w_gifo_x", "w_gifo_r", "bias", "peephole_i_c", "peephole_f_c", "peepho
 
 @fused
 def _step(
-    g: Any, i: Any, f: Any, o: Any, before: Any, p_i: Any, p_f: Any, p_o: Any, low: Any, high: Any
+    g: Any, i: Any, f: Any, o: Any, before: Any, p_i: Any, p_f: Any, p_o: Any, limit: Any
 ) -> Any:
-    g, i, f = np.tanh(g), gate(i + p_i * before), gate(f + p_f * before)
-    c = np.clip(g * i + before * f, low, high)
-    o, h = gate(o + p_o * c), np.tanh(c)
+    g, i, f = np.tanh(g), gate.formula(i + p_i * before), gate.formula(f + p_f * before)
+    c = (g * i + before * f).clip(-limit, limit)
+    o, h = gate.formula(o + p_o * c), np.tanh(c)
     return g, i, f, o, c, h, o * h
 
 
 @fused
-def _cell_derivative(dm: Any, o: Any, h: Any, m: Any, p_o: Any, carried: Any) -> Any:
-    do = (1 - o) * m * dm
-    return do, (o - m * h) * dm + carried + do * p_o
-
-
-@fused
-def _gate_derivatives(dc: Any, g: Any, i: Any, f: Any, before: Any) -> Any:
+def _step_back(
+    g: Any, i: Any, f: Any, o: Any, h: Any, before: Any, dm: Any, carried: Any,
+    p_i: Any, p_f: Any, p_o: Any, cell_limit: Any, limit: Any,
+) -> Any:  # fmt: skip
+    """The derivatives by the four gates' arguments, and by the cell before."""
+    shown = dm * o
+    do = (1 - o) * shown * h
+    dc = (shown * (1 - h * h) + carried + do * p_o).clip(-cell_limit, cell_limit)
     kept, admitted = dc * f, dc * i
     written = admitted * g
-    return admitted - written * g, (1 - i) * written, (1 - f) * kept * before, kept
+    derivatives = admitted - written * g, (1 - i) * written, (1 - f) * kept * before, do
+    dg, di, df, do = (each.clip(-limit, limit) for each in derivatives)
+    return dg, di, df, do, kept + di * p_i + df * p_f
 
 
 @fused
-def _carry(kept: Any, di: Any, df: Any, p_i: Any, p_f: Any) -> Any:
-    return kept + di * p_i + df * p_f
+def _vector_gradients(dg: Any, di: Any, df: Any, do: Any, before: Any, now: Any) -> Any:
+    """By the four parts of the bias, and by the three peepholes."""
+    return tuple(term.sum(axis=0) for term in (dg, di, df, do, di * before, df * before, do * now))
 
 
-def _clip(array: Array, limit: float) -> None:
-    if limit > 0:
-        array.clip(-limit, limit, out=array)
+@fused
+def _clipped(x: Any, limit: Any) -> Any:
+    return x.clip(-limit, limit)
+
+
+def _limit(clip: float) -> float:
+    return clip if clip > 0 else np.inf
+
+
+def _quarters(gates: Array) -> list[Array]:
+    cells = gates.shape[-1] // 4
+    return [gates[..., start : start + cells] for start in range(0, 4 * cells, cells)]
 
 
 def _onward(
-    steps: int, gates: Array, c: Array, h: Array, m: Array, r: Array, inputs: Array,
-    w_r: Array, w_m: Array, peepholes: Array, limit: float,
+    steps: int, gates: Array, c: Array, h: Array, m: Array, r: Array,
+    w_r: Array, w_m: Array, p_i: Array, p_f: Array, p_o: Array, limit: float,
 ) -> None:  # fmt: skip
-    _, count, cells = peepholes.shape
-    recur, project = (RepeatedProduct(w.T, count, steps) for w in (w_r, w_m))
-    for t in range(steps):
-        total = recur(r[t])
-        total += inputs[t]
-        parts = total.reshape(count, 4, cells).swapaxes(0, 1)
-        results = *gates[t], c[t + 1], h[t], m[t]
-        _step.results(*parts, c[t], *peepholes, -limit, limit, out=results)
-        r[t + 1] = project(m[t])
+    recur, project = (FixedProduct(w.T, uses=steps) for w in (w_r, w_m))
+    for t, *parts in zip(range(steps), *_quarters(gates), strict=False):
+        recur([r[t]], gates[t], add=True)
+        _step.results(*parts, c[t], p_i, p_f, p_o, limit, out=(*parts, c[t + 1], h[t], m[t]))
+        project([m[t]], r[t + 1])
 
 
 def _back(
-    steps: int, dr: Array, dgates: Array, gates: Array, h: Array, m: Array, before: Array,
-    carried: Array, w_r: Array, w_m: Array, peepholes: Array, cell_limit: float, limit: float,
+    steps: int, dr: Array, dgates: Array, gates: Array, h: Array, before: Array, carried: Array,
+    w_r: Array, w_m: Array, *settings: Any,
 ) -> None:  # fmt: skip
     """The frames run from last to first."""
-    (p_i, p_f, p_o), (count, cells) = peepholes, carried.shape
-    recur, unproject = (RepeatedProduct(w, count, steps) for w in (w_r, w_m))
-    dg, di, df, do = step = empty(dr, 4, count, cells)
-    dc = empty(dr, count, cells)
-    for t in range(steps):
-        g, i, f, o = gates[t]
-        _cell_derivative.results(unproject(dr[t]), o, h[t], m[t], p_o, carried, out=(do, dc))
-        _clip(dc, cell_limit)
-        _gate_derivatives.results(dc, g, i, f, before[t], out=(dg, di, df, carried))
-        _clip(step, limit)
-        dgates[t] = step.swapaxes(0, 1)
+    recur, unproject = (FixedProduct(w, uses=steps) for w in (w_r, w_m))
+    dm = empty(dr, *carried.shape)
+    for t, *parts in zip(range(steps), *_quarters(gates), *_quarters(dgates), strict=False):
+        unproject([dr[t]], dm)
+        arguments = *parts[:4], h[t], before[t], dm, carried, *settings
+        _step_back.results(*arguments, out=(*parts[4:], carried))
         if t + 1 < len(dr):
-            _carry(carried, di, df, p_i, p_f, out=carried)
-            dr[t + 1] += recur(dgates[t].reshape(count, 4 * cells))
+            recur([dgates[t]], dr[t + 1], add=True)
 
 
 class _Sweep:
     """One direction's pass over one minibatch, from first frame to last.
 
-    Arrays have the axes (frame, stream, unit); `gates` has (frame, gate, stream, unit), so that
-    each gate of a frame is contiguous. `c` and `r` begin with the state before the first frame.
+    Arrays have the axes (frame, stream, unit). `c` and `r` begin with the state before the first
+    frame.
     """
 
     def __init__(
         self, layer: "_Lstm", prefix: str, x: Array, streams: Streams, state: Any = None
     ) -> None:
         self.layer, self.prefix, self.x, self.streams = layer, prefix, x, streams
-        self.w_x, self.w_r, bias, *peepholes, self.w_m = (
+        self.w_x, self.w_r, bias, *self.peepholes, self.w_m = (
             getattr(layer, prefix + n) for n in _NAMES
         )
-        xp, count, cells = namespace(x), streams.count, layer.cell_dim
-        self.peepholes = empty(x, 3, count, cells)  # a row for each stream: no broadcasting
-        self.peepholes[...] = xp.stack(peepholes)[:, None]
-        inputs = gemm(x, self.w_x.T)
-        inputs += bias
-        frames = len(inputs := streams.by_frame(inputs))
-        self.gates = inputs.reshape(frames, 4, count, cells)  # overwritten frame by frame
+        self.gates = streams.by_frame(gemm(x, self.w_x.T, bias=bias))  # overwritten frame by frame
+        frames, count, cells = len(self.gates), streams.count, layer.cell_dim
         self.h, self.m = empty(x, 2, frames, count, cells)
         self.c, self.r = (empty(x, frames + 1, count, dim) for dim in (cells, layer.projection_dim))
         self.c[0], self.r[0] = state or (0, 0)
@@ -127,9 +123,8 @@ class _Sweep:
             _onward,
             frames,
             changed=[self.gates, self.c, self.h, self.m, self.r],
-            read=[inputs],
-            fixed=[self.w_r, self.w_m, self.peepholes],
-            numbers=[layer.cell_clip if layer.cell_clip > 0 else np.inf],
+            fixed=[self.w_r, self.w_m, *self.peepholes],
+            numbers=[_limit(layer.cell_clip)],
         )
         self.y = _rows(self.r[1:])
         streams.zero_padding(self.y)
@@ -155,34 +150,33 @@ class _Sweep:
         self.dr = dy.copy(order="C")
         self.streams.zero_padding(self.dr)
         self.dgates = empty(dy, frames * count, 4 * cells)
-        drs, dgates = self.streams.by_frame(self.dr), self.dgates.reshape(frames, count, 4, cells)
+        drs, dgates = self.streams.by_frame(self.dr), self.streams.by_frame(self.dgates)
         through_time(
             _back,
             frames,
             changed=[drs[::-1], dgates[::-1]],
-            read=[each[::-1] for each in (self.gates, self.h, self.m, before)],
+            read=[each[::-1] for each in (self.gates, self.h, before)],
             carried=[zeros(dy, count, cells)],
-            fixed=[self.w_r, self.w_m, self.peepholes],
-            numbers=[layer.cell_diff_clip, layer.diff_clip],
+            fixed=[self.w_r, self.w_m, *self.peepholes],
+            numbers=[_limit(layer.cell_diff_clip), _limit(layer.diff_clip)],
         )
 
     def gradients(self) -> dict[str, Gradient]:
-        _, di, df, do = namespace(self.x).split(self.dgates, 4, axis=1)
-        before, now = _rows(self.c[:-1]), _rows(self.c[1:])
+        bias = empty(self.x, 4, self.layer.cell_dim)
+        states = _rows(self.c[:-1]), _rows(self.c[1:])
+        sums = _vector_gradients.results(*_quarters(self.dgates), *states, out=list(bias))
         values: tuple[Gradient, ...] = (
             Outer(self.dgates, self.x),
             Outer(self.dgates, _rows(self._fed_back(self.r))),
-            column_sum(self.dgates),
-            column_dot(di, before),
-            column_dot(df, before),
-            column_dot(do, now),
+            bias.ravel(),
+            *sums[4:],
             Outer(self.dr, _rows(self.m)),
         )
         return {self.prefix + name: value for name, value in zip(_NAMES, values, strict=True)}
 
     def statistics(self) -> Iterator[str]:
-        values = [*self.gates.swapaxes(0, 1), self.c[1:], self.h, self.m, self.y]
-        values += [*namespace(self.x).split(self.dgates, 4, axis=1), self.dr]
+        values = [*_quarters(self.gates), self.c[1:], self.h, self.m, self.y]
+        values += [*_quarters(self.dgates), self.dr]
         names = [f"Y{unit}" for unit in "GIFOCHMR"] + [f"D{unit}" for unit in "GIFOR"]
         for name, array in zip(names, values, strict=True):
             yield f"\n  {self.prefix}{name}  {moments(array)}"
@@ -250,7 +244,7 @@ class _Lstm(Updatable, abstract=True):
 
     def before_step(self, sgd: Sgd, frames: int) -> None:
         for gradient in self.gradient() if self.grad_clip > 0 else ():
-            _clip(gradient, self.grad_clip)
+            _clipped(gradient, self.grad_clip, out=gradient)
 
     def _settings(self) -> str:
         names = "learn_rate_coef", "bias_learn_rate_coef", "cell_clip", "diff_clip", "grad_clip"

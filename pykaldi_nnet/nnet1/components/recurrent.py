@@ -2,11 +2,10 @@
 
 from itertools import pairwise
 
-from pykaldi_nnet.matrix.blas import gemm
+from pykaldi_nnet.matrix.blas import FixedProduct, gemm
 from pykaldi_nnet.matrix.device import Array, namespace
 from pykaldi_nnet.matrix.graphs import through_time
 from pykaldi_nnet.matrix.reductions import column_sum
-from pykaldi_nnet.matrix.repeated import RepeatedProduct
 from pykaldi_nnet.nnet1.component import Reach, Trace, Updatable
 from pykaldi_nnet.nnet1.declare import IN, OUT, option, param, proto_only, uniform
 from pykaldi_nnet.nnet1.moments import moments
@@ -16,17 +15,17 @@ _SPREAD = uniform("param_scale", scale=2.0)
 
 
 def _onward(steps: int, frames: Array, weights: Array) -> None:
-    xp, recur = namespace(frames), RepeatedProduct(weights.T, frames.shape[1], steps + 1)
+    xp, recur = namespace(frames), FixedProduct(weights.T, uses=steps)
     for before, now in pairwise(frames):
-        now += recur(before)
+        recur([before], now, add=True)
         xp.tanh(now, out=now)
 
 
 def _back(steps: int, frames: Array, slopes: Array, weights: Array, limit: float) -> None:
     """The frames run from last to first."""
-    recur = RepeatedProduct(weights, frames.shape[1], steps + 1)
+    recur = FixedProduct(weights, uses=steps)
     for (after, now), slope in zip(pairwise(frames), slopes[1:], strict=True):
-        now += recur(after)
+        recur([after], now, add=True)
         if limit > 0:
             now.clip(-limit, limit, out=now)
         now *= slope
@@ -52,8 +51,7 @@ class RecurrentComponent(Updatable):
 
     def forward(self, x: Array, trace: Trace) -> Array:
         xp, streams = namespace(x), trace.streams
-        y = gemm(x, self.w_forward.T)
-        y += self.bias
+        y = gemm(x, self.w_forward.T, bias=self.bias)
         frames = streams.by_frame(y)
         xp.tanh(frames[:1], out=frames[:1])
         through_time(_onward, len(frames) - 1, [frames], fixed=[self.w_recurrent])

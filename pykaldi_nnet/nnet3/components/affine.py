@@ -9,8 +9,7 @@ from pykaldi_nnet.errors import require
 from pykaldi_nnet.io.arrays import MATRIX
 from pykaldi_nnet.io.codec import DOUBLE
 from pykaldi_nnet.matrix.blas import gemm
-from pykaldi_nnet.matrix.blocks import for_row_blocks
-from pykaldi_nnet.matrix.device import Array, namespace
+from pykaldi_nnet.matrix.device import Array
 from pykaldi_nnet.nnet3 import declare
 from pykaldi_nnet.nnet3.component import Call, Component, Property, Updatable
 from pykaldi_nnet.nnet3.declare import (
@@ -67,8 +66,7 @@ class _Biased(_Product, abstract=True):
         return super().initialised(values, rng)
 
     def forward(self, x: Array, y: Array, call: Call) -> None:
-        for_row_blocks(y, lambda rows: namespace(y).copyto(y[rows], self.bias_params))
-        gemm(x, self.linear_params.T, y, beta=1.0)
+        gemm(x, self.linear_params.T, y, bias=self.bias_params)
 
 
 class FixedAffineComponent(_Biased):

@@ -1,5 +1,6 @@
 """Nonlinearities. They keep statistics, which scripts read and which steer self-repair."""
 
+import functools
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -8,10 +9,9 @@ from pykaldi_nnet.errors import require
 from pykaldi_nnet.io.codec import DOUBLE
 from pykaldi_nnet.io.fields import field
 from pykaldi_nnet.matrix import activations
-from pykaldi_nnet.matrix.block_sums import sum_blocks
-from pykaldi_nnet.matrix.device import Array, namespace, to_host, zeros
+from pykaldi_nnet.matrix.device import Array, namespace, to_host
 from pykaldi_nnet.matrix.fusion import Kernel, fused
-from pykaldi_nnet.matrix.reductions import column_dot, column_sum, row_sum
+from pykaldi_nnet.matrix.reductions import column_dot, column_sum
 from pykaldi_nnet.nnet3.component import Call, Property, SameDim
 from pykaldi_nnet.nnet3.declare import COUNT, NON_NEGATIVE, SUMS, option, require_multiple, unless
 from pykaldi_nnet.nnet3.summaries import settings, summarize_vector
@@ -37,7 +37,20 @@ def _threshold(side: str) -> Any:
     return option(token, key, _UNSET, written=unless(f"{side}_threshold", _UNSET))
 
 
+@functools.cache
+def _with_squares(derivative: Kernel) -> Kernel:
+    """It also sums the squares in each column of its second argument, while that is at hand."""
+
+    def noting(y: Any, dy: Any, *rest: Any) -> Any:
+        return derivative.formula(y, dy, *rest), (dy * dy).sum(axis=0)
+
+    return fused(noting, derivative.arguments)
+
+
 class _Nonlinearity(SameDim, abstract=True):
+    derivative: ClassVar[Kernel]
+    """Of y, dy and each column's nudge."""
+
     statistics = (
         *("value_sum", "deriv_sum", "count", "oderiv_sumsq", "oderiv_count"),
         *("dims_repaired", "dims_processed"),
@@ -109,15 +122,13 @@ class _Nonlinearity(SameDim, abstract=True):
         self, x: Any, y: Any, dy: Array, dx: Array | None, update: Self | None, call: Call
     ) -> None:
         noting = update is not None and (not update.oderiv_count or call.sometimes(0.75))
-        nudges = None if update is None or dx is None else self.repairs(update, dx, call)
-
-        def block(rows: slice) -> tuple[Any]:
-            squares = column_dot(dy[rows], dy[rows]) if noting else 0
-            if dx is not None:
-                self.differentiate(y[rows], dy[rows], dx[rows], nudges)
-            return (squares,)
-
-        (squares,) = sum_blocks(dy, block)
+        if dx is None:
+            squares = column_dot(dy, dy) if noting else None
+        else:
+            nudges = None if update is None else self.repairs(update, dx, call)
+            arguments = y, dy, 0.0 if nudges is None else nudges
+            kernel = _with_squares(self.derivative) if noting else self.derivative
+            squares = kernel.results(*arguments, out=(dx,))[-1]
         if update is not None and noting:
             update.accumulate("oderiv_sumsq", squares)
             update.oderiv_count += len(dy)
@@ -126,25 +137,20 @@ class _Nonlinearity(SameDim, abstract=True):
         """The strength of self-repair in each column, if there is any in this minibatch."""
         return None
 
-    def differentiate(self, y: Array, dy: Array, dx: Array, nudges: Array | None) -> None:
-        raise NotImplementedError
-
 
 class _Repairable(_Nonlinearity, abstract=True):
     """Units whose average slope is out of range get a nudge in their derivative."""
 
     usual_lower_threshold: ClassVar[float] = 0.05
-
-    def slope_sum(self, y: Array) -> Array:
-        """The sum of the slopes in each column."""
-        raise NotImplementedError
+    sums: ClassVar[Kernel]
+    """Of the values and of the slopes in each column."""
 
     def store_stats(self, x: Array, y: Array, call: Call) -> None:
         if self.count and not call.sometimes(0.5):
             return
         if not (len(self.value_sum) and len(self.deriv_sum)):
             self.value_sum, self.deriv_sum, self.count = self.value_sum[:0], self.deriv_sum[:0], 0.0
-        values, slopes = sum_blocks(y, lambda rows: (column_sum(y[rows]), self.slope_sum(y[rows])))
+        values, slopes = self.sums.results(y)
         self.accumulate("value_sum", values)
         self.accumulate("deriv_sum", slopes)
         self.count += len(y)
@@ -165,17 +171,11 @@ class _Repairable(_Nonlinearity, abstract=True):
         return scaled.astype(like.dtype)
 
 
-@fused
-def _pull(dx: Any, y: Any, centre: Any, strength: Any) -> Any:
-    return dx + (centre - y) * strength
-
-
 class _Saturating(_Repairable, abstract=True):
     """Saturated units are pulled towards the middle of their range."""
 
     properties = _BASIC | Property.PROPAGATE_IN_PLACE
     centre: ClassVar[float]
-    derivative: ClassVar[Kernel]
 
     def repairs(self, update: Self, like: Array, call: Call) -> Array | None:
         update.dims_processed += self.dim
@@ -187,40 +187,44 @@ class _Saturating(_Repairable, abstract=True):
         )
         return self.nudges(self.too_flat(self.deriv_sum), update, like) / (1 - self.centre)
 
-    def differentiate(self, y: Array, dy: Array, dx: Array, nudges: Array | None) -> None:
-        self.derivative(y, dy, out=dx)
-        if nudges is not None:
-            _pull(dx, y, self.centre, nudges, out=dx)
-
 
 class SigmoidComponent(_Saturating):
-    centre, derivative = 0.5, activations.diff_sigmoid
+    centre = 0.5
+
+    @fused
+    @staticmethod
+    def derivative(y: Any, dy: Any, nudge: Any) -> Any:
+        return activations.diff_sigmoid.formula(y, dy) + (0.5 - y) * nudge
+
+    @fused
+    @staticmethod
+    def sums(y: Any) -> Any:
+        return y.sum(axis=0), (y * (1 - y)).sum(axis=0)
 
     def forward(self, x: Array, y: Array, call: Call) -> None:
         activations.sigmoid(x, out=y)
 
-    def slope_sum(self, y: Array) -> Array:
-        return column_dot(y, 1 - y)
-
 
 class TanhComponent(_Saturating):
-    centre, derivative, usual_lower_threshold = 0.0, activations.diff_tanh, 0.2
+    centre, usual_lower_threshold = 0.0, 0.2
+
+    @fused
+    @staticmethod
+    def derivative(y: Any, dy: Any, nudge: Any) -> Any:
+        return activations.diff_tanh.formula(y, dy) - y * nudge
+
+    @fused
+    @staticmethod
+    def sums(y: Any) -> Any:
+        return y.sum(axis=0), (1 - y * y).sum(axis=0)
 
     def forward(self, x: Array, y: Array, call: Call) -> None:
         activations.tanh(x, out=y)
 
-    def slope_sum(self, y: Array) -> Array:
-        return len(y) - column_dot(y, y)
-
 
 @fused
-def _relu(x: Any, zeros: Any) -> Any:
-    return np.maximum(x, zeros)  # numpy is quicker with a row of zeros than with the number
-
-
-@fused
-def _diff_relu(y: Any, dy: Any) -> Any:
-    return (y > 0) * dy
+def _relu(x: Any) -> Any:
+    return np.maximum(x, 0)
 
 
 class RectifiedLinearComponent(_Repairable):
@@ -232,11 +236,17 @@ class RectifiedLinearComponent(_Repairable):
         return _BASIC | Property.PROPAGATE_IN_PLACE | blocks
 
     def forward(self, x: Array, y: Array, call: Call) -> None:
-        _relu(x, zeros(x, self.dim), out=y)
+        _relu(x, out=y)
 
-    def slope_sum(self, y: Array) -> Array:
-        active: Array = (y > 0).sum(axis=0, dtype=y.dtype)
-        return active
+    @fused
+    @staticmethod
+    def derivative(y: Any, dy: Any, nudge: Any) -> Any:
+        return (y > 0) * dy + nudge
+
+    @fused
+    @staticmethod
+    def sums(y: Any) -> Any:
+        return y.sum(axis=0), (y > 0).sum(axis=0)
 
     def repairs(self, update: Self, like: Array, call: Call) -> Array | None:
         if not self.repairs_now(call):
@@ -249,37 +259,31 @@ class RectifiedLinearComponent(_Repairable):
         per_column: Array = namespace(like).tile(nudges, self.dim // self.block_dim)
         return per_column
 
-    def differentiate(self, y: Array, dy: Array, dx: Array, nudges: Array | None) -> None:
-        _diff_relu(y, dy, out=dx)
-        if nudges is not None and (namespace(dx) is not np or nudges.any()):  # mostly none is due
-            dx += nudges
-
 
 class SoftmaxComponent(_Nonlinearity):
     properties = _BASIC | Property.PROPAGATE_IN_PLACE | Property.BACKPROP_IN_PLACE
 
     def forward(self, x: Array, y: Array, call: Call) -> None:
-        namespace(x).maximum(activations.softmax(x, y), 1e-20, out=y)
+        namespace(x).maximum(activations.softmax(x, out=y), 1e-20, out=y)
 
     def store_stats(self, x: Array, y: Array, call: Call) -> None:
         self.count = len(y) + (self.count if len(self.value_sum) else 0.0)
         self.accumulate("value_sum", column_sum(y))
 
-    def differentiate(self, y: Array, dy: Array, dx: Array, nudges: Array | None) -> None:
-        activations.diff_softmax(y, dy, dx)
-
-
-@fused
-def _diff_log_softmax(y: Any, dy: Any, total: Any) -> Any:
-    # The floor keeps subnormal numbers, which are slow, out of the products that follow.
-    return dy - np.exp(np.clip(y, -60.0, 0.0)) * total
+    @fused
+    @staticmethod
+    def derivative(y: Any, dy: Any, nudge: Any) -> Any:
+        return activations.diff_softmax.formula(y, dy)
 
 
 class LogSoftmaxComponent(_Nonlinearity):
     properties = _BASIC
 
     def forward(self, x: Array, y: Array, call: Call) -> None:
-        activations.log_softmax(x, y)
+        activations.log_softmax(x, out=y)
 
-    def differentiate(self, y: Array, dy: Array, dx: Array, nudges: Array | None) -> None:
-        _diff_log_softmax(y, dy, row_sum(dy)[:, None], out=dx)
+    @fused
+    @staticmethod
+    def derivative(y: Any, dy: Any, nudge: Any) -> Any:
+        # The floor keeps subnormal numbers, which are slow, out of the products that follow.
+        return dy - np.exp(y.clip(-60.0, 0.0)) * dy.sum(axis=1, keepdims=True)

@@ -10,10 +10,9 @@ from pykaldi_nnet.io.codec import BOOL, DOUBLE
 from pykaldi_nnet.io.fields import field
 from pykaldi_nnet.logs import log
 from pykaldi_nnet.matrix import cu
-from pykaldi_nnet.matrix.block_sums import sum_blocks
 from pykaldi_nnet.matrix.device import Array, beside, namespace
 from pykaldi_nnet.matrix.fusion import fused
-from pykaldi_nnet.matrix.reductions import column_dot, column_sum
+from pykaldi_nnet.matrix.reductions import column_sum
 from pykaldi_nnet.nnet3.component import Call, Component, Property, SameDim
 from pykaldi_nnet.nnet3.components.nonlinear import average
 from pykaldi_nnet.nnet3.components.scaling import IN_PLACE, contiguous_if, scale_and_shift
@@ -87,6 +86,11 @@ class NormalizeComponent(Component):
         elif not call.add:
             dx.fill(0)
         cu.diff_normalize_per_row(x, dy, self.target_rms, self.add_log_stddev, dx)
+
+
+@fused
+def _sum_and_dot(a: Any, b: Any) -> Any:
+    return a.sum(axis=0), (a * b).sum(axis=0)
 
 
 @fused
@@ -186,7 +190,7 @@ class BatchNormComponent(SameDim):
 
     def _means(self, a: Array, b: Array) -> list[Array]:
         """Of `a` and of `a` times `b`, over the rows and blocks."""
-        sums = sum_blocks(a, lambda rows: (column_sum(a[rows]), column_dot(a[rows], b[rows])))
+        sums = _sum_and_dot.results(a, b)
         count = a.size / self.block_dim  # CuPy 13 would divide by a large integer in float64
         return [column_sum(total.reshape(-1, self.block_dim)) / count for total in sums]
 

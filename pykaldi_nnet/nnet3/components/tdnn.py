@@ -9,9 +9,9 @@ from pykaldi_nnet.io.arrays import INT_VECTOR, VECTOR
 from pykaldi_nnet.io.codec import BOOL, Codec
 from pykaldi_nnet.io.fields import field
 from pykaldi_nnet.io.stream import Writer
-from pykaldi_nnet.matrix.blas import gemm
-from pykaldi_nnet.matrix.blocks import for_row_blocks
-from pykaldi_nnet.matrix.device import Array, namespace
+from pykaldi_nnet.matrix.blas import gemm, sum_products
+from pykaldi_nnet.matrix.device import Array
+from pykaldi_nnet.matrix.fusion import add, assign
 from pykaldi_nnet.nnet3 import declare
 from pykaldi_nnet.nnet3.component import Call, Dependencies, Precomputed, Property, Updatable
 from pykaldi_nnet.nnet3.declare import (
@@ -55,10 +55,6 @@ class TdnnComponentPrecomputedIndexes(Precomputed):
 
     def parts(self, matrix: Array, rows: int) -> list[Array]:
         return [matrix[start :: self.row_stride][:rows] for start in self.row_offsets.tolist()]
-
-
-def _fill(matrix: Array, row: Any) -> None:
-    for_row_blocks(matrix, lambda rows: namespace(matrix).copyto(matrix[rows], row))
 
 
 def _initial_bias(owner: Any, shape: tuple[int, ...], rng: "np.random.Generator") -> Any:
@@ -188,12 +184,8 @@ class TdnnComponent(Updatable):
 
     def forward(self, x: Array, y: Array, call: Call) -> None:
         parts, blocks = call.precomputed.parts(x, len(y)), self._blocks(self.linear_params)
-        if self._widens:
-            parts, blocks = [Rows(*parts).built()], [self.linear_params]
-        if self.use_bias:
-            _fill(y, self.bias_params)
-        for number, (part, block) in enumerate(zip(parts, blocks, strict=True)):
-            gemm(part, block.T, y, beta=number > 0 or self.use_bias or call.add)
+        bias = self.bias_params if self.use_bias else None
+        sum_products(parts, [w.T for w in blocks], y, 1.0, call.add and bias is None, bias)
 
     def backward(
         self, x: Any, y: Any, dy: Array, dx: Array | None, update: Self | None, call: Call
@@ -213,12 +205,12 @@ class TdnnComponent(Updatable):
 
     def _backward_to_input(self, dy: Array, dx: Array, call: Call) -> None:
         if not call.add:
-            _fill(dx, 0)
+            assign(dx, 0)
         parts = call.precomputed.parts(dx, len(dy))
         if self._widens:
             spliced = gemm(dy, self.linear_params)
             for part, block in zip(parts, self._blocks(spliced), strict=True):
-                part += block
+                add(part, block, out=part)
         else:
             for part, block in zip(parts, self._blocks(self.linear_params), strict=True):
                 gemm(dy, block, part, beta=1.0)

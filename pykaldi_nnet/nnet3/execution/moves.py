@@ -12,15 +12,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from pykaldi_nnet.matrix.blas import add_scaled, plus_scaled
-from pykaldi_nnet.matrix.blocks import for_row_blocks, row_blocks
+from pykaldi_nnet.matrix.blocks import row_blocks
 from pykaldi_nnet.matrix.device import Array, namespace
+from pykaldi_nnet.matrix.fusion import assign, fused, multiply, plus_scaled
 from pykaldi_nnet.matrix.row_lists import run_sums
 from pykaldi_nnet.nnet3.execution.memory import View
 
 Rows = NDArray[np.integer[Any]]
 
-_LARGE = 1 << 21  # elements: from here on, a second core shortens a move
+_LARGE = 1 << 16  # elements: from here on, a move is worth a compiled loop
 
 
 class Action(NamedTuple):
@@ -33,27 +33,28 @@ class Action(NamedTuple):
     arguments: tuple[Any, ...]
 
 
-def _fill(destination: Array, value: float) -> None:
-    destination[...] = value
-
-
-def _copy(destination: Array, source: Array) -> None:
-    destination[...] = source
-
-
 def _add(destination: Array, source: Array) -> None:
     destination += source
 
 
 def _copy_scaled(destination: Array, source: Array, alpha: float) -> None:
-    namespace(source).multiply(source, alpha, out=destination)
+    if destination.size < _LARGE:
+        namespace(source).multiply(source, alpha, out=destination)
+    else:
+        multiply(source, alpha, out=destination)
 
 
 def _add_scaled(destination: Array, source: Array, alpha: float) -> None:
-    if destination.flags.c_contiguous and source.flags.c_contiguous:
-        add_scaled(destination, source, alpha)
-    else:
-        plus_scaled(destination, source, alpha, out=destination)
+    plus_scaled(destination, source, alpha, out=destination)
+
+
+@fused
+def _blend(a: Any, alpha: Any, b: Any, beta: Any) -> Any:
+    return alpha * a + beta * b
+
+
+def _copy_sum(destination: Array, *terms: Any) -> None:
+    _blend(*terms, out=destination)
 
 
 def _add_sums(destination: Array, source: Array, alpha: float) -> None:
@@ -83,7 +84,7 @@ def _add_groups(
 
 
 def fill(destination: View, value: float) -> Action:
-    return Action(_fill, (destination, value))
+    return Action(assign, (destination, value))
 
 
 def clear_rows(destination: View, rows: Rows) -> Action:
@@ -92,21 +93,22 @@ def clear_rows(destination: View, rows: Rows) -> Action:
     return Action(_clear_rows, (destination, rows))
 
 
-def _in_blocks(
-    destination: Array, source: Array, function: Callable[..., None], *rest: Any
-) -> None:
-    for_row_blocks(destination, lambda rows: function(destination[rows], source[rows], *rest))
-
-
 def move(destination: View, source: View, alpha: float, add: bool) -> Action:
     """destination = alpha * source, or += with `add`."""
-    if add and alpha != 1:
-        return Action(_add_scaled, (destination, source, alpha))
-    function: Callable[..., None] = _copy_scaled if alpha != 1 else _add if add else _copy
-    rest = () if alpha == 1 else (alpha,)
-    if math.prod(destination.shape) < _LARGE:
-        return Action(function, (destination, source, *rest))
-    return Action(_in_blocks, (destination, source, function, *rest))
+    if alpha == 1 and not (add and math.prod(destination.shape) >= _LARGE):
+        return Action(_add if add else assign, (destination, source))
+    return Action(_add_scaled if add else _copy_scaled, (destination, source, alpha))
+
+
+def merged(first: Action, second: Action) -> Action | None:
+    """One pass for a large copy and the addition to it, if that is what they are."""
+    if first.function not in (assign, _copy_scaled) or second.function is not _add_scaled:
+        return None
+    (destination, a, alpha, *_), (target, b, beta) = (*first.arguments, 1.0), second.arguments
+    apart = isinstance(a, View) and destination.buffer not in (a.buffer, b.buffer)
+    if target != destination or not apart or math.prod(target.shape) < _LARGE:
+        return None
+    return Action(_copy_sum, (destination, a, alpha, b, beta))
 
 
 class _Grid(NamedTuple):

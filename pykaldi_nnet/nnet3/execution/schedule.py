@@ -79,6 +79,7 @@ class _Scheduler:
         self.labels: dict[int, tuple[int, int, dict[int, Buffer]]] = {}
         self.loop_start: int | None = None
         self.position = self.time = 0
+        self.previous: Action | None = None  # the last step, if the next may merge with it
 
     def run(self) -> Schedule:
         for position, command in enumerate(self.computation.commands):
@@ -126,6 +127,14 @@ class _Scheduler:
         return self.view(submatrix), adds
 
     def emit(self, work: Action | Application) -> None:
+        if (
+            isinstance(work, Action)
+            and self.previous
+            and (both := moves.merged(self.previous, work))
+        ):
+            self.stages[-1].steps.pop()
+            work = both
+        self.previous = work if isinstance(work, Action) and not self.exchanging else None
         for argument in work.arguments:
             if isinstance(argument, View):
                 argument.buffer.use(self.time)
@@ -240,7 +249,7 @@ class _Scheduler:
     def transfer(self, command: Command) -> None:
         if not self.exchanging:
             self.stages.append(Stage())
-            self.exchanging = True
+            self.exchanging, self.previous = True, None
         name = self.nnet.nodes[command.node].name
         if command.op == Op.ACCEPT_INPUT:
             self.allocate(command)
@@ -252,6 +261,7 @@ class _Scheduler:
 
     def label(self, command: Command) -> None:
         self.settle_zeros()
+        self.previous = None
         for buffer in self.held.values():
             buffer.use(self.time)
         stage = len(self.stages) - 1

@@ -7,7 +7,6 @@ other weights, a bias and a floor.
 
 import copy
 from collections import defaultdict
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -22,9 +21,9 @@ from pykaldi_nnet.nnet3.components.affine import (
 from pykaldi_nnet.nnet3.components.nonlinear import RectifiedLinearComponent
 from pykaldi_nnet.nnet3.components.normalize import BatchNormComponent
 from pykaldi_nnet.nnet3.components.tdnn import TdnnComponent
-from pykaldi_nnet.nnet3.descriptors import Descriptor, Source
+from pykaldi_nnet.nnet3.descriptors import Descriptor, Offset, Source
 from pykaldi_nnet.nnet3.graph import orphan_nodes
-from pykaldi_nnet.nnet3.inference.layers import make_layer
+from pykaldi_nnet.nnet3.inference.layers import Layer, filters_quickly
 from pykaldi_nnet.nnet3.network import ComponentInput, ComponentNode, InputNode, Nnet
 
 Product = AffineComponent | FixedAffineComponent | LinearComponent | TdnnComponent
@@ -64,6 +63,26 @@ def _chain(nnet: Nnet, index: int, readers: dict[int, list[int]]) -> list[int]:
     return chain
 
 
+def _unspliced(product: Product, reads: Descriptor, device: Device) -> tuple[Component, Descriptor]:
+    """A product with evenly spaced frames of one node, as a filter on that node if that pays."""
+    parts = [part if isinstance(part, Offset) else Offset(part, 0) for part in reads.parts]  # type: ignore[arg-type]
+    (source, x), *others = {(part.source, part.x) for part in parts}
+    offsets, dims = [part.t for part in parts], product.linear_params.shape
+    gaps = set(np.diff(offsets).tolist())
+    plain = isinstance(source, Source) and not (x or others or isinstance(product, TdnnComponent))
+    if not (plain and len(offsets) > 2 and len(gaps) == 1 and min(gaps) > 0):
+        return product, reads
+    if not filters_quickly(len(offsets), dims[1] // len(offsets), dims[0], device):
+        return product, reads
+    filtering = TdnnComponent(
+        time_offsets=np.array(offsets, np.int32),
+        linear_params=product.linear_params,
+        bias_params=np.zeros(0, np.float32),
+        alphas=(0.0, 0.0),
+    )
+    return filtering, Descriptor((source,))
+
+
 def cut_off(nnet: Nnet, index: int, dim: int) -> None:
     """Make an input of a component node, in place. All nodes keep their numbers."""
     for each in index - 1, index:
@@ -89,12 +108,15 @@ def freeze(nnet: Nnet, device: Device) -> Nnet:
     for chain in chains:
         if (index := chain[0]) in skipped:
             continue
-        component = copy.copy(nnet.component_of(index))
+        component, reader = copy.copy(nnet.component_of(index)), nnet.nodes[index - 1]
+        assert isinstance(reader, ComponentInput)
+        reads = reader.descriptor
         if isinstance(component, Product):
-            followers = [nnet.component_of(i) for i in chain[1:]]
-            component = make_layer(component, *_folded(component, followers), device)
+            folded = _folded(component, [nnet.component_of(i) for i in chain[1:]])
+            original, reads = _unspliced(component, reads, device)
+            component = Layer(original, *folded, device)
         last = chain[-1]
-        frozen.nodes[last - 1] = replace(nnet.nodes[index - 1], name=nnet.nodes[last - 1].name)
+        frozen.nodes[last - 1] = ComponentInput(nnet.nodes[last - 1].name, reads)
         frozen.nodes[last] = ComponentNode(nnet.nodes[last].name, len(frozen.components))
         frozen.components.append(component)
         frozen.component_names.append("+".join(nnet.nodes[i].name for i in chain))

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from pykaldi_nnet.io.sparse import SparseMatrix
-from pykaldi_nnet.matrix.blocks import for_row_blocks
 from pykaldi_nnet.matrix.device import Array, beside, namespace, to_host
+from pykaldi_nnet.matrix.fusion import assign
 from pykaldi_nnet.matrix.reductions import row_dot
 
 
@@ -47,7 +47,7 @@ def _total(values: Array) -> Any:
 
 def _fill(matrix: Array, targets: Targets) -> Array:
     if isinstance(targets, SparseMatrix):
-        for_row_blocks(matrix, lambda rows: matrix[rows].fill(0))
+        assign(matrix, 0)
         matrix[beside(matrix, targets.rows), beside(matrix, targets.columns)] = beside(
             matrix, targets.values
         )

@@ -1,0 +1,206 @@
+"""Writing a function in LLVM's language with Python's operators, and compiling it.
+
+Each function takes one pointer, to a frame of 8-byte words that `struct.pack` fills. The text is
+written directly, since importing and running `llvmlite.ir` would take longer than compiling.
+"""
+
+import contextlib
+import functools
+import itertools
+import struct
+import threading
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+_compiling, _serial = threading.Lock(), itertools.count()
+_INTEGER = {"add": "add", "sub": "sub", "mul": "mul", "div": "sdiv"}
+
+
+class Host(NamedTuple):
+    engine: Any
+    masks: bool
+    """Whether masked loads and stores are as quick as plain ones."""
+    lanes: int
+
+
+@functools.cache
+def _host() -> Host:
+    import llvmlite.binding as llvm
+
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    features = llvm.get_host_cpu_features().flatten()
+    target = llvm.Target.from_triple(llvm.get_process_triple())
+    machine = target.create_target_machine(llvm.get_host_cpu_name(), features, opt=1, jit=True)
+    wide = "+avx512f" in features.split(",")
+    return Host(llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine), wide, 8 << wide)
+
+
+@dataclass(slots=True)
+class Value:
+    """An integer, a pointer, or a vector of floats, integers or truths."""
+
+    code: "Function"
+    type: str
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.type} {self.name}"
+
+    @property
+    def real(self) -> bool:
+        return "float" in self.type
+
+    def like(self, other: Any) -> "Value":
+        return other if isinstance(other, Value) else self.code.constant(self.type, other)
+
+    def operate(self, instruction: str, other: Any) -> "Value":
+        return self.code.emit(self.type, f"{instruction} {self}, {self.like(other).name}")
+
+    def _arithmetic(self, name: str, other: Any) -> "Value":
+        return self.operate(f"f{name} contract" if self.real else _INTEGER[name], other)
+
+    def __add__(self, other: Any) -> "Value":
+        return self._arithmetic("add", other)
+
+    def __sub__(self, other: Any) -> "Value":
+        return self._arithmetic("sub", other)
+
+    def __mul__(self, other: Any) -> "Value":
+        return self._arithmetic("mul", other)
+
+    def __truediv__(self, other: Any) -> "Value":
+        return self._arithmetic("div", other)
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def compare(self, relation: str, other: Any) -> "Value":
+        """With one of the relations of LLVM's `fcmp` or `icmp`."""
+        kind = self.code.vector("i1") if self.type.startswith("<") else "i1"
+        instruction = "fcmp" if self.real else "icmp"
+        return self.code.emit(kind, f"{instruction} {relation} {self}, {self.like(other).name}")
+
+    def choose(self, yes: Any, no: Any) -> "Value":
+        model: Value = yes if isinstance(yes, Value) else no
+        return self.code.emit(model.type, f"select {self}, {model.like(yes)}, {model.like(no)}")
+
+    def at_most(self, limit: Any) -> "Value":
+        """A NaN stays."""
+        return self.compare("ogt" if self.real else "sgt", limit).choose(limit, self)
+
+    def at_least(self, limit: Any) -> "Value":
+        return self.compare("olt" if self.real else "slt", limit).choose(limit, self)
+
+    def cast(self, instruction: str, kind: str) -> "Value":
+        return self.code.emit(kind, f"{instruction} {self} to {kind}")
+
+    def splat(self) -> "Value":
+        kind = self.code.vector(self.type)
+        first = self.code.emit(kind, f"insertelement {kind} poison, {self}, i32 0")
+        order = self.code.constant(self.code.vector("i32"), 0)
+        return self.code.emit(kind, f"shufflevector {first}, {kind} poison, {order}")
+
+    def at(self, offset: Any, unit: str = "float") -> "Value":
+        index = offset if isinstance(offset, Value) else f"i64 {offset}"
+        return self.code.emit("ptr", f"getelementptr {unit}, {self}, {index}")
+
+    def load(self, kind: str, mask: "Value | None" = None) -> "Value":
+        if mask is None:
+            return self.code.emit(kind, f"load {kind}, {self}, align 1")
+        zero = self.code.constant(kind, 0)
+        return self.code.intrinsic(kind, "masked.load.{}.p0", self, "i32 1", mask, zero)
+
+    def store(self, value: "Value", mask: "Value | None" = None) -> None:
+        if mask is None:
+            self.code.emit("void", f"store {value}, {self}, align 1")
+        else:
+            self.code.intrinsic("void", "masked.store.{}.p0", value, self, "i32 1", mask)
+
+
+class Loop(NamedTuple):
+    counter: Value
+    carried: list[Value]
+    """Replace these inside the loop; after it they hold the final values."""
+
+
+class Function:
+    """A vector fills so many `registers`; with several, one's latency hides another's."""
+
+    def __init__(self, registers: int = 1) -> None:
+        with _compiling:
+            self.host = _host()
+        self.lanes = registers * self.host.lanes
+        self.frame = Value(self, "ptr", "%frame")
+        self._lines, self._block = ["entry:"], "entry"
+        self._declarations: set[str] = set()
+        self._numbers = itertools.count()
+
+    def vector(self, kind: str = "float") -> str:
+        return f"<{self.lanes} x {kind}>"
+
+    def constant(self, kind: str, number: Any) -> Value:
+        if "float" in kind:  # spelt as the bits of the equal double
+            number = "0x" + struct.pack(">d", *struct.unpack("f", struct.pack("f", number))).hex()
+        element = kind.split()[-1].rstrip(">")
+        return Value(self, kind, f"{number}" if element == kind else f"splat ({element} {number})")
+
+    def emit(self, kind: str, instruction: str) -> Value:
+        name = f"%v{next(self._numbers)}"
+        self._lines.append(instruction if kind == "void" else f"{name} = {instruction}")
+        return Value(self, kind, name)
+
+    def call(self, kind: str, function: str, *arguments: Value | str) -> Value:
+        return self.emit(kind, f"call {kind} {function}({', '.join(map(str, arguments))})")
+
+    def intrinsic(self, kind: str, name: str, *arguments: Value | str) -> Value:
+        """`{}` in the name stands for the type of a vector of floats."""
+        name = "@llvm." + name.format(f"v{self.lanes}f32")
+        kinds = (x.type if isinstance(x, Value) else x.split()[0] for x in arguments)
+        self._declarations.add(f"declare {kind} {name}({', '.join(kinds)})")
+        return self.call(kind, name, *arguments)
+
+    def words(self, start: Value | None = None) -> Callable[..., Value]:
+        """A function that loads the next word of the frame, by default as an integer."""
+        places, base = itertools.count(), start or self.frame
+        return lambda kind="i64": base.at(next(places), "i64").load(kind)
+
+    def _begin(self, label: str) -> None:
+        self._lines.append(f"{label}:")
+        self._block = label
+
+    @contextlib.contextmanager
+    def loop(self, start: Any, stop: Value, step: Any = 1, *carried: Value) -> Iterator[Loop]:
+        """Over `range(start, stop, step)`."""
+        number, before = next(self._numbers), self._block
+        test, body, done = (f"{part}{number}" for part in ("test", "body", "done"))
+        self._lines.append(f"br label %{test}")
+        self._begin(test)
+        first, initial = len(self._lines), [stop.like(start), *carried]
+        index, *current = (self.emit(value.type, f"phi {value.type}") for value in initial)
+        self._lines.append(f"br {index.compare('slt', stop)}, label %{body}, label %{done}")
+        self._begin(body)
+        yield (loop := Loop(index, list(current)))
+        for line, (old, new) in enumerate(zip(initial, [index + step, *loop.carried], strict=True)):
+            self._lines[first + line] += f" [{old.name}, %{before}], [{new.name}, %{self._block}]"
+        self._lines.append(f"br label %{test}")
+        self._begin(done)
+        loop.carried[:] = current
+
+    def when(self, condition: Value) -> contextlib.AbstractContextManager[object]:
+        return self.loop(0, condition.cast("zext", "i64"))
+
+    def compile(self) -> int:
+        """The address of the machine code, which lasts as long as the process."""
+        import llvmlite.binding as llvm
+
+        name, width = f"f{next(_serial)}", 32 * self.host.lanes
+        header = f'define void @{name}(ptr %frame) nounwind "min-legal-vector-width"="{width}" {{'
+        text = "\n".join([*self._declarations, header, *self._lines, "ret void", "}"])
+        with _compiling:
+            module = llvm.parse_assembly(text)
+            module.verify()
+            self.host.engine.add_module(module)
+            self.host.engine.finalize_object()
+            address: int = self.host.engine.get_function_address(name)
+        return address
