@@ -60,11 +60,6 @@ def blas_threads() -> int:
     return max((library.num_threads for library in _blas().lib_controllers), default=1)
 
 
-def blas_architectures() -> set[str]:
-    """The processors that OpenBLAS chose its kernels for."""
-    return {getattr(library, "architecture", "") for library in _blas().lib_controllers}
-
-
 def one_blas_thread() -> AbstractContextManager[object]:
     """For a block in which our own threads use the cores."""
     limit: AbstractContextManager[object] = _blas().limit(limits=1)

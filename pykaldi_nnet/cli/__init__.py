@@ -36,9 +36,9 @@ def keep_freed_memory() -> None:
 
     libc = ctypes.CDLL(None)
     if hasattr(libc, "mallopt"):
-        trim_threshold, mmap_threshold, huge_pages, block = -1, -3, 14, 1 << 25
-        libc.mallopt(mmap_threshold, block)
-        libc.mallopt(trim_threshold, 8 * block)
+        trim_threshold, most_mappings, most_heaps, huge_pages, block = -1, -4, -8, 14, 1 << 25
+        for setting in (trim_threshold, 32 * block), (most_mappings, 0), (most_heaps, 1):
+            libc.mallopt(*setting)
         libc.malloc.restype = ctypes.c_void_p
         blocks = [libc.malloc(block - (1 << 16)) for _ in range(6)]
         if all(blocks):
@@ -60,8 +60,8 @@ def main() -> NoReturn:
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, _terminate)
     keep_freed_memory()
-    # Idle BLAS threads spin for 2^16 cycles, not 2^28: they would take cores from other work.
-    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")
+    # Idle BLAS threads spin for 2^19 cycles, not 2^28: they would take cores from other work.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "19")
     gc.disable()  # imports make no garbage, and collecting during them is a tenth of their time
     tool = load_tool(name)
     gc.freeze()

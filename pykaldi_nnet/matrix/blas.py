@@ -1,20 +1,22 @@
 """Products that add into their result, on views, which numpy and CuPy do not offer."""
 
+import functools
+import importlib
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from pykaldi_nnet.matrix import cublas, native
+from pykaldi_nnet.matrix import cublas, fusion, native
 from pykaldi_nnet.matrix.device import Array, empty, namespace
-from pykaldi_nnet.matrix.fusion import add, plus_scaled
+from pykaldi_nnet.matrix.fusion import add, fused, plus_scaled
 from pykaldi_nnet.matrix.symbols import COLUMN_MAJOR, NO_TRANSPOSE, cblas
 
 TILED_FROM = 1 << 23
 """Multiplications. Jobs with only smaller products do not wait for the compiler to load."""
 
-_PACKED_SHARE = 1 / 512  # of TILED_FROM: the size from which a fixed matrix is laid out
-_MIN_ROWS, _MIN_COLUMNS, _MAX_STRIDED_ROWS = 12, 16, 128  # where tiles beat BLAS's own method
+_MIN_ROWS, _MIN_COLUMNS = 12, 16  # with fewer, BLAS is quicker
+_USUAL_ROWS, _USUAL_USES = 120, 8
 
 
 def _layout(matrix: Array) -> tuple[int, int] | None:
@@ -33,32 +35,29 @@ def _operand(matrix: Array) -> tuple[Array, int, int]:
     return matrix.copy(order="C"), 0, matrix.shape[1]
 
 
-def _check(lefts: Sequence[Array], shapes: Sequence[tuple[int, ...]], out: Array) -> None:
-    for a, (inner, columns) in zip(lefts, shapes, strict=True):
-        if a.shape[1] != inner or out.shape != (len(a), columns) or a.dtype != out.dtype:
-            left, result = (f"{matrix.dtype}{list(matrix.shape)}" for matrix in (a, out))
-            raise ValueError(f"cannot multiply {left} by {[inner, columns]} into {result}")
+def _check(lefts: Sequence[Array], rights: Sequence[Array], out: Array) -> None:
+    for a, b in zip(lefts, rights, strict=True):
+        fits = a.shape[1] == b.shape[0] and out.shape == (len(a), b.shape[1])
+        if not (fits and a.dtype == b.dtype == out.dtype):
+            sizes = (f"{matrix.dtype}{list(matrix.shape)}" for matrix in (a, b, out))
+            raise ValueError("cannot multiply {} by {} into {}".format(*sizes))
 
 
-def _tileable(rights: Sequence[Array], bias: Array | None) -> bool:
-    columns = rights[0].shape[1]
-    return (
-        isinstance(rights[0], np.ndarray)
-        and columns >= _MIN_COLUMNS
-        and all(b.dtype == np.float32 and b.shape[1] == columns and len(b) > 1 for b in rights)
-        and all(map(_layout, rights))
-        and (bias is None or (bias.shape, bias.strides, bias.dtype.char) == ((columns,), (4,), "f"))
-        and native.has_small_kernels()
-    )
+def _tiles(rights: Sequence[Array], rows: int) -> Any:
+    """The module of compiled products, if so many rows are worth it."""
+    first = rights[0]
+    large = rows * len(rights) * first.size >= TILED_FROM and first.shape[1] >= _MIN_COLUMNS
+    return _products() if large and isinstance(first, np.ndarray) else None
 
 
-def _by_rows(matrix: Array) -> bool:
-    down, across = matrix.strides
-    return across == matrix.itemsize and (down >= matrix.shape[1] * across or len(matrix) == 1)
+@functools.cache
+def _products() -> Any:
+    return native.available() and importlib.import_module("pykaldi_nnet.matrix.native.products")
 
 
-def _takes_tiles(out: Array) -> bool:
-    return _by_rows(out) and out.flags.writeable and out.dtype == np.float32
+@fused
+def _floored(y: Any, floor: Any) -> Any:
+    return np.maximum(y, floor)
 
 
 def gemm(
@@ -86,55 +85,51 @@ def sum_products(
     alpha: float = 1.0,
     beta: float = 0.0,
     bias: Array | None = None,
+    floor: Array | None = None,
 ) -> None:
-    """As `gemm`, with the sum of the products of several pairs."""
-    _check(lefts, [b.shape for b in rights], out)
-    rows = len(out)
-    if (
-        rows * sum([b.size for b in rights]) >= TILED_FROM
-        and rows >= _MIN_ROWS
-        and _tileable(rights, bias)
-        and _takes_tiles(out)
-        and all(_by_rows(a) or (rows <= _MAX_STRIDED_ROWS and _by_rows(a.T)) for a in lefts)
-    ):
-        from pykaldi_nnet.matrix.native import tiles
-
-        tiles.multiply(lefts, rights, out, bias, alpha, beta)
+    """As `gemm`, with the sum of the products of several pairs, and a floor for each column."""
+    tiles = len(out) >= _MIN_ROWS and _tiles(rights, len(out))
+    if tiles and tiles.multiply(lefts, rights, out, alpha, beta, bias, floor):
         return
+    _check(lefts, rights, out)
     for number, (a, b) in enumerate(zip(lefts, rights, strict=True)):
-        if b.dtype != out.dtype:
-            raise ValueError(f"cannot multiply {a.dtype} by {b.dtype}")
         _gemm(a, b, out, alpha, 1.0 if number else beta)
     if bias is not None:
         add(out, bias, out=out)
+    if floor is not None:
+        _floored(out, floor, out=out)
 
 
 class FixedProduct:
-    """x ↦ Σ x[i] `rights[i]` + `bias`, for matrices that do not change while it is in use.
+    """x ↦ max(Σ x[i] `rights[i]` + `bias`, `floor`), for matrices that do not change meanwhile.
 
-    BLAS would repack them for every product, which for a few rows costs as much as the arithmetic.
+    They are laid out once, which for a few rows costs as much as a product. It is meant for so
+    many `uses`, of about so many `rows` each.
     """
 
-    def __init__(self, *rights: Array, bias: Array | None = None, uses: float = np.inf) -> None:
-        self._rights, self._shapes, self._bias = rights, [b.shape for b in rights], bias
-        self._panels = None
-        large = sum(b.size for b in rights) >= _PACKED_SHARE * TILED_FROM
-        if large and uses > 3 and _tileable(rights, bias):
-            from pykaldi_nnet.matrix.native.tiles import Panels
-
-            self._panels, self._rights = Panels(rights), ()
+    def __init__(
+        self,
+        *rights: Array,
+        bias: Array | None = None,
+        floor: Array | None = None,
+        rows: int = _USUAL_ROWS,
+        uses: int = _USUAL_USES,
+    ) -> None:
+        self._rights: Sequence[Any] = rights
+        self._ending, tiles = (bias, floor), _tiles(rights, rows * uses * (uses > 2))
+        self._tiles = tiles if tiles and all(map(tiles.suits, rights)) else None
+        if self._tiles:
+            self._rights = [tiles.laid_out(b, rows) for b in rights]
 
     def __call__(self, lefts: Sequence[Array], out: Array, add: bool = False) -> None:
-        if self._panels is None:
-            sum_products(lefts, self._rights, out, 1.0, float(add), self._bias)
-            return
-        _check(lefts, self._shapes, out)
-        if not len(out):
-            return
-        if not _takes_tiles(out):
-            raise ValueError("the result must be writable float32, stored by rows")
-        lefts = [a if _by_rows(a) else a.copy(order="C") for a in lefts]
-        self._panels.multiply(lefts, out, self._bias, 1.0, float(add))
+        if not self._tiles:
+            sum_products(lefts, self._rights, out, 1.0, float(add), *self._ending)
+        elif not self._tiles.multiply(lefts, self._rights, out, 1.0, add, *self._ending):
+            _check(lefts, self._rights, out)
+            plain, result = [a.copy(order="C") for a in lefts], out.copy(order="C")
+            done = self._tiles.multiply(plain, self._rights, result, 1.0, add, *self._ending)
+            assert done or not len(out)
+            out[...] = result
 
 
 def _gemm(a: Array, b: Array, out: Array, alpha: float, beta: float) -> None:
@@ -187,5 +182,7 @@ def add_scaled(out: Array, x: Array, alpha: Any) -> None:
     large = plain and 4096 < out.size < 2**31 and (x.shape, x.dtype) == (out.shape, out.dtype)
     if large and (axpy := cblas("axpy", out.dtype.char)):
         axpy(out.size, alpha, x.ctypes.data, 1, out.ctypes.data, 1)
+    elif out.size >= fusion.COMPILED_FROM and x.dtype == out.dtype:
+        plus_scaled(out, x, float(alpha), out=out)
     else:
         out += x if alpha == 1 else out.dtype.type(alpha) * x

@@ -30,6 +30,11 @@ def _column_dot(a: Any, b: Any) -> Any:
     return (a * b).sum(axis=0)
 
 
+@fused
+def _rank_of_top(a: Any, ranks: Any) -> Any:
+    return ((a == a.max(axis=1, keepdims=True)) * ranks).max(axis=1, keepdims=True)
+
+
 def _large(a: Array, b: Array) -> bool:
     suitable = isinstance(a, np.ndarray) and a.ndim == 2 and a.shape == b.shape
     return a.size >= _SHARED_FROM and suitable and a.dtype == b.dtype == np.float32
@@ -62,3 +67,14 @@ def column_dot(a: Array, b: Array) -> Array:
         return _column_dot(a, b)
     sums: Array = np.einsum("ij,ij->j", a, b) if namespace(a) is np else (a * b).sum(axis=0)
     return sums
+
+
+def row_argmax(matrix: Array) -> Array:
+    """The first column with the largest value in each row. With a NaN, it is any column."""
+    if not _large(matrix, matrix):
+        columns: Array = matrix.argmax(axis=1)
+    else:
+        last = matrix.shape[1] - 1
+        ranks = _rank_of_top(matrix, np.arange(last, -1, -1, dtype=np.float32))
+        columns = last - ranks[:, 0].astype(int)
+    return columns

@@ -19,7 +19,7 @@ _SPELLINGS = (
     ("cblas_{}", ctypes.c_int32),
 )
 # In letters for enum, integer, real and pointer.
-_SIGNATURES = {"gemm": "eeeiiixpipixpi", "axpy": "ixpipi", "omatcopy": "eeiixpipi"}
+_SIGNATURES = {"gemm": "eeeiiixpipixpi", "axpy": "ixpipi"}
 
 
 @functools.cache

@@ -18,7 +18,7 @@ OUTPUTS = {2: 3, 3: 4}
 """m for each r. More would save more products, but round worse and spill from the cache."""
 
 _POINTS = 0, 1, -1, 2, -0.5  # and infinity
-_PRODUCT_ROWS = 96
+_PRODUCT_ROWS = 384
 
 
 def _powers(points: int, terms: int) -> Array:

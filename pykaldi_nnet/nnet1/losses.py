@@ -15,7 +15,7 @@ from pykaldi_nnet.io.stream import parse_float, parse_int
 from pykaldi_nnet.logs import log
 from pykaldi_nnet.matrix.device import Array, beside, empty
 from pykaldi_nnet.matrix.fusion import multiply
-from pykaldi_nnet.matrix.reductions import row_dot
+from pykaldi_nnet.matrix.reductions import row_argmax, row_dot
 
 LOG_FLOOR = 1e-20
 FRAMES_PER_HOUR = 360_000
@@ -120,7 +120,7 @@ class Xent(_Simple):
         # A frame without targets has no weight.
         weights = weights * np.bincount(targets.frames, targets.weights, len(y))
         places = _places(y, targets)
-        tally = Tally((y[places], y.argmax(axis=1)), partial(self._count, targets, weights))
+        tally = Tally((y[places], row_argmax(y)), partial(self._count, targets, weights))
         return _weighted_error(y, targets, weights, places), [tally]
 
     def _count(self, targets: Posterior, weights: Array, chosen: Array, guesses: Array) -> None:

@@ -120,7 +120,7 @@ class Preconditioner:
     def _products(self, rows: Rows, learning: bool) -> tuple[Array, Any, Array]:
         """H, the energy, and Hᵀ X if it is to be learnt from or else Hᵀ H."""
         h = rows.project(self._basis)
-        return h, rows.energy(), rows.correlate(h) if learning else gemm(h.T, h)
+        return h, rows.energy, rows.correlate(h) if learning else gemm(h.T, h)
 
     def _measure(self, rows: Rows, learning: bool) -> _Sample:
         coordinates, energy, products = self._products(rows, learning)
@@ -239,7 +239,6 @@ def update_affine(
         before.shrink(step)
     if late_out:
         after.shrink(step.T)
-    step *= rate
-    weights += step[:, : weights.shape[1]]
+    add_scaled(weights, step[:, : weights.shape[1]], rate)
     if bias is not None:
-        bias += step[:, -1]
+        add_scaled(bias, step[:, -1], rate)

@@ -1,6 +1,7 @@
 """The input of an affine map, left in pieces."""
 
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -33,6 +34,7 @@ class Rows:
             matrix[:, -1] = 1
         return matrix
 
+    @cached_property
     def energy(self) -> Any:
         """The sum of squares, on the rows' device."""
         squares = sum(row_dot(part, part).sum(dtype=np.float64) for part in self.parts)

@@ -36,7 +36,7 @@ CALLS = WARM_UPS + 3
 
 def test_the_replayable_types_exist():
     load_all()
-    assert REPLAYABLE - Component.types.keys() == {"Layer"}
+    assert REPLAYABLE - Component.types.keys() == {"Layer", "InPlaceLogSoftmax"}
 
 
 def bound_passes(bench):

@@ -12,7 +12,7 @@ from pykaldi_nnet.matrix import fusion, lstm, winograd
 from pykaldi_nnet.matrix.activations import diff_tanh, softmax
 from pykaldi_nnet.matrix.device import to_host
 from pykaldi_nnet.matrix.fusion import Kernel, fused
-from pykaldi_nnet.matrix.native import builder
+from pykaldi_nnet.matrix.native import machine
 from pykaldi_nnet.matrix.native.formulas import NativeFormula
 from pykaldi_nnet.nnet3.components import nonlinear
 from tests.support.data import randn, relative_error
@@ -58,8 +58,8 @@ def test_kernel_equals_its_formula(device, name):
 @pytest.fixture(params=["this processor", "one without AVX-512"])
 def processor(request, monkeypatch):
     if request.param != "this processor":
-        host = builder._host()
-        monkeypatch.setattr(builder, "_host", lambda: host._replace(masks=False, lanes=8))
+        host = machine.host()
+        monkeypatch.setattr(machine, "host", lambda: host._replace(lanes=8))
 
 
 @pytest.mark.parametrize("name", KERNELS)

@@ -8,6 +8,7 @@ from pykaldi_nnet.matrix import blas
 from pykaldi_nnet.matrix.device import to_host
 from pykaldi_nnet.matrix.winograd import FastFilter
 from tests.support.data import randn, relative_error
+from tests.support.large import treat_as_large
 
 LAYOUTS = {
     "plain": lambda m, r, c: m[: r * c].reshape(r, c),
@@ -67,7 +68,7 @@ def fenced(seed, rows, columns):
     ("rows", "depths", "columns"),
     [
         (13, [2], 16), (12, [2700], 65), (127, [301, 17], 130), (256, [440], 1024),
-        (513, [64, 64, 64], 80), (1201, [1300, 3], 21), (20, [256], 2048),
+        (513, [64, 64, 64], 80), (1201, [1300, 3], 21), (20, [256], 2048), (1100, [600], 160),
     ],
 )  # fmt: skip
 def test_large_products_write_their_result_and_nothing_else(
@@ -88,6 +89,10 @@ def test_large_products_write_their_result_and_nothing_else(
             (lambda y: blas.sum_products(lefts, rights, y, 3, 0, bias), lambda _: 3 * total + bias),
             (lambda y: fixed(lefts, y, add=True), lambda y: y + total + bias),
             (lambda y: fixed(lefts, y), lambda _: total + bias),
+            (
+                lambda y: blas.sum_products(lefts, rights, y, 1, 1, None, bias),
+                lambda y: np.maximum(y + total, bias),
+            ),
         ]:
             (out, got), (region, wanted) = fenced(7, rows, columns), fenced(7, rows, columns)
             region[...] = formula(region)
@@ -100,6 +105,23 @@ def test_a_fixed_product_of_few_rows_ignores_what_the_result_held(rows):
     x, matrix = randn(0, rows, 1500), randn(1, 1500, 1600)
     blas.FixedProduct(matrix)([x], out := np.full((rows, 1600), np.nan, np.float32))
     np.testing.assert_allclose(out, x @ matrix, atol=1e-3)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_a_fixed_product_takes_any_layout(monkeypatch, layout):
+    treat_as_large(monkeypatch)
+    x, out = (LAYOUTS[layout](randn(n, 400), 7, 9) for n in (0, 1))
+    wanted = out + x @ (matrix := randn(2, 9, 9))
+    blas.FixedProduct(matrix)([x], out, add=True)
+    assert relative_error(out, wanted) < 1e-6
+
+
+def test_a_nan_passes_the_floor_and_stays_in_its_row_and_column():
+    a, b, out = randn(0, 301, 333), randn(1, 333, 201), randn(2, 301, 201)
+    a[300, 332] = b[0, 200] = np.nan
+    blas.sum_products([a], [b], out, floor=np.zeros(201, np.float32))
+    assert np.isnan(out[300]).all() and np.isnan(out[:, 200]).all()
+    assert (out[:300, :200] >= 0).all()
 
 
 def test_a_fixed_product_refuses_operands_that_do_not_fit():

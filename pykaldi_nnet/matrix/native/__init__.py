@@ -5,22 +5,18 @@ work that is large enough to repay the compiler's start.
 """
 
 import functools
-import importlib.util
+import os
 
-from pykaldi_nnet.matrix.symbols import cblas
-from pykaldi_nnet.threads import blas_architectures
+from pykaldi_nnet.matrix.native import pool
 
-_WITH_SMALL_KERNELS = {"SkylakeX", "Cooperlake", "SapphireRapids"}
+SWITCH = "PYKALDI_NNET_COMPILE"
 
 
 @functools.cache
 def available() -> bool:
-    return importlib.util.find_spec("llvmlite") is not None
+    """It takes an x86 processor with AVX2, and a numpy whose OpenBLAS lends its threads."""
+    if os.environ.get(SWITCH) == "0" or not pool.exists():
+        return False
+    from pykaldi_nnet.matrix.native.machine import host
 
-
-@functools.cache
-def has_small_kernels() -> bool:
-    """Whether `tiles` can be used."""
-    return (
-        available() and bool(blas_architectures() & _WITH_SMALL_KERNELS) and bool(cblas("omatcopy"))
-    )
+    return bool(host().lanes)

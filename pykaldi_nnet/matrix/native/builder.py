@@ -1,40 +1,20 @@
-"""Writing a function in LLVM's language with Python's operators, and compiling it.
+"""Writing a function in LLVM's language with Python's operators.
 
-Each function takes one pointer, to a frame of 8-byte words that `struct.pack` fills. The text is
-written directly, since importing and running `llvmlite.ir` would take longer than compiling.
+One that Python calls takes a pointer to a frame of 8-byte words, which `struct.pack` fills. The
+text is written directly, since importing and running `llvmlite.ir` takes longer than compiling.
 """
 
 import contextlib
-import functools
 import itertools
 import struct
-import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-_compiling, _serial = threading.Lock(), itertools.count()
+from pykaldi_nnet.matrix.native import machine
+
+_DATA = object.__basicsize__  # where numpy's C interface puts the address of an array's data
 _INTEGER = {"add": "add", "sub": "sub", "mul": "mul", "div": "sdiv"}
-
-
-class Host(NamedTuple):
-    engine: Any
-    masks: bool
-    """Whether masked loads and stores are as quick as plain ones."""
-    lanes: int
-
-
-@functools.cache
-def _host() -> Host:
-    import llvmlite.binding as llvm
-
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
-    features = llvm.get_host_cpu_features().flatten()
-    target = llvm.Target.from_triple(llvm.get_process_triple())
-    machine = target.create_target_machine(llvm.get_host_cpu_name(), features, opt=1, jit=True)
-    wide = "+avx512f" in features.split(",")
-    return Host(llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine), wide, 8 << wide)
 
 
 @dataclass(slots=True)
@@ -72,6 +52,10 @@ class Value:
 
     def __truediv__(self, other: Any) -> "Value":
         return self._arithmetic("div", other)
+
+    def over(self, other: Any) -> "Value":
+        """Division of integers, rounded up."""
+        return self._arithmetic("add", other - 1)._arithmetic("div", other)
 
     __radd__, __rmul__ = __add__, __mul__
 
@@ -111,6 +95,25 @@ class Value:
         zero = self.code.constant(kind, 0)
         return self.code.intrinsic(kind, "masked.load.{}.p0", self, "i32 1", mask, zero)
 
+    def exists(self) -> "Value":
+        return self.compare("ne", "null")
+
+    def __call__(self, *arguments: "Value") -> None:
+        self.code.call("void", self.name, *arguments)
+
+    def words(self) -> Callable[..., "Value"]:
+        """A function that loads the next word of this frame, by default as an integer."""
+        places = itertools.count()
+        return lambda kind="i64": self.at(next(places), "i64").load(kind)
+
+    def data(self) -> "Value":
+        """Where the elements are, given the `id` of a numpy array."""
+        return self.at(_DATA, "i8").load("ptr")
+
+    def prefetch(self) -> None:
+        """Into the second cache. Any address will do."""
+        self.code.intrinsic("void", "prefetch.p0", self, "i32 0", "i32 2", "i32 1")
+
     def store(self, value: "Value", mask: "Value | None" = None) -> None:
         if mask is None:
             self.code.emit("void", f"store {value}, {self}, align 1")
@@ -125,16 +128,21 @@ class Loop(NamedTuple):
 
 
 class Function:
-    """A vector fills so many `registers`; with several, one's latency hides another's."""
+    """By default, a vector fills one register."""
 
-    def __init__(self, registers: int = 1) -> None:
-        with _compiling:
-            self.host = _host()
-        self.lanes = registers * self.host.lanes
-        self.frame = Value(self, "ptr", "%frame")
+    def __init__(self, lanes: int = 0) -> None:
+        self.host = machine.host()
+        self.lanes = lanes or self.host.lanes
+        self._arguments: list[Value] = []
         self._lines, self._block = ["entry:"], "entry"
         self._declarations: set[str] = set()
         self._numbers = itertools.count()
+
+    def take(self, *types: str) -> list[Value]:
+        """Further arguments."""
+        added = [Value(self, kind, f"%v{next(self._numbers)}") for kind in types]
+        self._arguments += added
+        return added
 
     def vector(self, kind: str = "float") -> str:
         return f"<{self.lanes} x {kind}>"
@@ -160,10 +168,16 @@ class Function:
         self._declarations.add(f"declare {kind} {name}({', '.join(kinds)})")
         return self.call(kind, name, *arguments)
 
-    def words(self, start: Value | None = None) -> Callable[..., Value]:
-        """A function that loads the next word of the frame, by default as an integer."""
-        places, base = itertools.count(), start or self.frame
-        return lambda kind="i64": base.at(next(places), "i64").load(kind)
+    def numbers(self, numbers: Iterable[int]) -> Value:
+        return Value(self, self.vector("i32"), f"<{', '.join(f'i32 {n}' for n in numbers)}>")
+
+    def first(self, count: Value) -> Value:
+        """The mask of so many lanes."""
+        bounded = count.at_most(self.lanes).cast("trunc", "i32")
+        return bounded.splat().compare("sgt", self.numbers(range(self.lanes)))
+
+    def shuffle(self, a: Value, b: Value, order: Iterable[int]) -> Value:
+        return self.emit(a.type, f"shufflevector {a}, {b}, {self.numbers(order)}")
 
     def _begin(self, label: str) -> None:
         self._lines.append(f"{label}:")
@@ -190,17 +204,30 @@ class Function:
     def when(self, condition: Value) -> contextlib.AbstractContextManager[object]:
         return self.loop(0, condition.cast("zext", "i64"))
 
-    def compile(self) -> int:
-        """The address of the machine code, which lasts as long as the process."""
-        import llvmlite.binding as llvm
+    def provided(self, condition: Value, value: Value, change: Callable[[Value], Value]) -> Value:
+        """`change(value) if condition else value`."""
+        with self.loop(0, condition.cast("zext", "i64"), 1, value) as (_, carried):
+            carried[0] = change(carried[0])
+        return carried[0]
 
-        name, width = f"f{next(_serial)}", 32 * self.host.lanes
-        header = f'define void @{name}(ptr %frame) nounwind "min-legal-vector-width"="{width}" {{'
-        text = "\n".join([*self._declarations, header, *self._lines, "ret void", "}"])
-        with _compiling:
-            module = llvm.parse_assembly(text)
-            module.verify()
-            self.host.engine.add_module(module)
-            self.host.engine.finalize_object()
-            address: int = self.host.engine.get_function_address(name)
-        return address
+    def vectors(
+        self, count: Value, carried: list[Value] | None = None
+    ) -> Iterator[tuple[Value, Value | None, list[Value]]]:
+        """Loops along `count` elements: the offset, the mask if one is needed, and `carried`."""
+        carried = [] if carried is None else carried
+        whole = count.like(0) if self.host.masks else count.operate("and", -self.lanes)
+        for start, stop, masked in [(0, whole, False), (whole, count, True)][self.host.masks :]:
+            with self.loop(start, stop, self.lanes, *carried) as loop:
+                yield (
+                    loop.counter,
+                    self.first(count - loop.counter) if masked else None,
+                    loop.carried,
+                )
+            carried[:] = loop.carried
+
+    def compile(self) -> int:
+        """The address of the machine code."""
+        traits = f'nounwind "min-legal-vector-width"="{32 * self.host.lanes}"'
+        head = f"({', '.join(map(str, self._arguments))}) {traits} {{"
+        body = "\n".join([head, *self._lines, "ret void", "}"])
+        return machine.load("\n".join(self._declarations), body)

@@ -15,13 +15,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pykaldi_nnet.matrix.device import Array, zeros
-from pykaldi_nnet.matrix.native import elementary, pool
+from pykaldi_nnet.matrix.native import elementary, machine, pool
 from pykaldi_nnet.matrix.native.builder import Function, Value
 from pykaldi_nnet.matrix.tracing import Reduction, Term, Trace, needed, result_shape
 
 _MIN_COLUMNS = 8
 _WORK_FOR_A_CORE = 1 << 19  # elements times `cost`: about 20 microseconds
-_DATA = object.__basicsize__  # where numpy's C interface puts the address of an array's data
 
 
 def _truth(relation: str) -> Callable[[Value, Value], Value]:
@@ -75,14 +74,13 @@ class _Writer:
     and row stride; then each operand's value, or the `id` of its array."""
 
     def __init__(self, trace: Trace, pattern: tuple[_Along, ...]) -> None:
-        self.trace, self.code = trace, Function(2 if _slow_steps(trace) else 1)
-        word = self.code.words()
+        registers = 2 if _slow_steps(trace) or trace.row_reductions() else 1  # to hide latency
+        self.trace, self.code = trace, Function(registers * machine.host().lanes)
+        word = self.code.take("ptr")[0].words()
         start, stop, share, height, self.columns = (word() for _ in range(5))
         strides = [(word(), word()) for _ in pattern]
         bases = [
-            word("float").splat()
-            if kind is _Along.NUMBER
-            else word("ptr").at(_DATA, "i8").load("ptr")
+            word("float").splat() if kind is _Along.NUMBER else word("ptr").data()
             for kind in pattern
         ]
         with self.code.loop(start, stop) as (row, _):
@@ -139,15 +137,9 @@ class _Writer:
         totals = self.sweep([term.terms[0] for term in reductions], take_in, starts)
         for term, total, (_, fold) in zip(reductions, totals, folds, strict=True):
             for bit in range(code.lanes.bit_length() - 1):
-                order = self.lanes(lane ^ 1 << bit for lane in range(code.lanes))
-                swapped = code.emit(total.type, f"shufflevector {total}, {total}, {order}")
-                total = _CODE[fold](total, swapped)
+                order = (lane ^ 1 << bit for lane in range(code.lanes))
+                total = _CODE[fold](total, code.shuffle(total, total, order))
             self.steady[id(term)] = total
-
-    def lanes(self, numbers: Any) -> Value:
-        return Value(
-            self.code, self.code.vector("i32"), f"<{', '.join(f'i32 {n}' for n in numbers)}>"
-        )
 
     def evaluate(self, term: Term, known: dict[int, Value]) -> Value:
         constant = functools.partial(self.code.constant, self.code.vector())
@@ -158,27 +150,22 @@ class _Writer:
         self, targets: list[Term], use: Callable[..., None], carried: Sequence[Value] = ()
     ) -> Sequence[Value]:
         """Pass along the row, giving `use` the column, mask, targets and what it carries."""
-        code, width, varying = self.code, self.code.lanes, []
+        code, varying = self.code, []
         for term in needed(targets, self.steady):
             if term.terms and all(id(operand) in self.steady for operand in term.terms):
                 self.steady[id(term)] = self.evaluate(term, self.steady)
             else:
                 varying.append(term)
-        whole = 0 if code.host.masks else self.columns.operate("and", -width)
-        for start, stop, masked in [(0, whole, False), (whole, self.columns, True)]:
-            if not isinstance(stop, Value):
-                continue
-            with code.loop(start, stop, width, *carried) as (column, carried):
-                left = (self.columns - column).at_most(width).cast("trunc", "i32").splat()
-                mask = left.compare("sgt", self.lanes(range(width))) if masked else None
-                known = dict(self.steady)
-                for term in varying:
-                    if place := self.running.get(id(term)):
-                        known[id(term)] = place.at(column).load(code.vector(), mask)
-                    else:
-                        known[id(term)] = self.evaluate(term, known)
-                use(column, mask, [known[id(term)] for term in targets], carried)
-        return carried
+        final = list(carried)
+        for column, mask, current in code.vectors(self.columns, final):
+            known = dict(self.steady)
+            for term in varying:
+                if place := self.running.get(id(term)):
+                    known[id(term)] = place.at(column).load(code.vector(), mask)
+                else:
+                    known[id(term)] = self.evaluate(term, known)
+            use(column, mask, [known[id(term)] for term in targets], current)
+        return final
 
 
 class _Plan(NamedTuple):
@@ -214,7 +201,7 @@ class NativeFormula:
             for number, term in enumerate(trace.results, len(trace.arguments))
             if term.function is Reduction.COLUMN_SUM
         ]
-        self._compiled = functools.cache(lambda pattern: _Writer(trace, pattern).code.compile())
+        self._compiled = machine.once(lambda pattern: _Writer(trace, pattern).code.compile())
         self._plan = functools.lru_cache(64)(self._make_plan)
 
     def _make_plan(self, layouts: tuple[Layout | None, ...]) -> _Plan | None:

@@ -10,23 +10,28 @@ from collections.abc import Sequence
 from typing import Any
 
 from pykaldi_nnet.matrix.symbols import numpy_library
-from pykaldi_nnet.threads import blas_threads
 
 _caller = functools.cache(ctypes.CFUNCTYPE(None, ctypes.c_char_p))
 
 
 @functools.cache
-def _fork_and_join() -> Any:
-    """OpenBLAS's `gotoblas_pthread(threads, function, arguments, stride)`, if it is there."""
-    routine = getattr(numpy_library(), "gotoblas_pthread", None)
-    if routine:
-        routine.argtypes = ctypes.c_int, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_int
-    return routine
+def _openblas() -> tuple[Any, ctypes.c_int]:
+    """Its `gotoblas_pthread(threads, function, arguments, stride)`, and its number of threads."""
+    library = numpy_library()
+    if not (hasattr(library, "gotoblas_pthread") and hasattr(library, "blas_cpu_number")):
+        return None, ctypes.c_int(1)
+    routine = library.gotoblas_pthread
+    routine.argtypes = ctypes.c_int, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_int
+    return routine, ctypes.c_int.in_dll(library, "blas_cpu_number")
+
+
+def exists() -> bool:
+    return _openblas()[0] is not None
 
 
 def cores() -> int:
     """How many frames `run` can take now."""
-    return blas_threads() if _fork_and_join() else 1
+    return _openblas()[1].value
 
 
 def shares(size: int, count: int, unit: int = 1) -> list[tuple[int, int]]:
@@ -42,4 +47,4 @@ def run(function: int, frames: Sequence[bytes]) -> None:
     if len(frames) == 1:
         _caller(function)(frames[0])
     else:
-        _fork_and_join()(len(frames), function, b"".join(frames), len(frames[0]))
+        _openblas()[0](len(frames), function, b"".join(frames), len(frames[0]))

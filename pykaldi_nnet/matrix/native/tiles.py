@@ -1,190 +1,85 @@
-"""Large matrix products as many small ones.
+"""The innermost loops of a matrix product: a tile of the result stays in registers."""
 
-BLAS repacks both operands of every large product. With AVX-512, OpenBLAS has kernels for small
-products that pack nothing and are a fifth faster. So the right operand is laid out in narrow
-panels, and a compiled loop has OpenBLAS multiply each panel by tiles of a few rows.
-"""
+from dataclasses import dataclass
 
-import ctypes
-import functools
-import struct
-from collections.abc import Sequence
-from typing import Any
-
-import numpy as np
-
-from pykaldi_nnet.matrix.device import Array, empty
-from pykaldi_nnet.matrix.native import pool
+from pykaldi_nnet.matrix.native import machine
 from pykaldi_nnet.matrix.native.builder import Function, Value
-from pykaldi_nnet.matrix.symbols import COLUMN_MAJOR, NO_TRANSPOSE, cblas
+from pykaldi_nnet.matrix.native.machine import once
 
-_SMALL = 1_000_000  # OpenBLAS's limit on rows × columns × depth
-_WIDTH, _LANES, _TILE_ROWS = 64, 16, 6  # what its kernel keeps in registers
-_MAX_DEPTH, _MIN_BLOCK = 1280, 72
-_CACHE = 200_000  # elements of the left operand and the result that a core's cache keeps
-_FEW_ROWS = 512  # up to here, each panel is used as soon as it is made
-_STRIDED_DEPTH = 64  # of a layer, if the left operand is stored by columns
-_IMBALANCE = 1.12
-_WORK_FOR_A_CORE = 1 << 20  # multiplications
-
-_HEAD, _TERM = struct.Struct("10qf4xf4x"), struct.Struct("11q")
-_ONES = np.ones(_FEW_ROWS + _TILE_ROWS, np.float32)
+LINE = 16  # floats in a line of the cache
 
 
-def _call(code: Function, name: str, *arguments: Any) -> None:
-    routine, typed = cblas(name), []
-    for kind, argument in zip(routine.argtypes, arguments, strict=True):
-        spelling = "float" if kind is ctypes.c_float else f"i{8 * ctypes.sizeof(kind)}"
-        if not isinstance(argument, Value):
-            argument = code.constant(spelling, argument)
-        elif argument.type == "i64" != spelling:
-            argument = argument.cast("trunc", spelling)
-        typed.append(argument)
-    address = ctypes.cast(routine, ctypes.c_void_p).value
-    code.call("void", code.constant("i64", address).cast("inttoptr", "ptr").name, *typed)
+@dataclass(frozen=True)
+class Tile:
+    rows: int
+    columns: int
 
 
-class _Operand:
-    """A matrix in the compiled code."""
+_TILES = {16: [Tile(6, 64), Tile(5, 80), Tile(8, 32)], 8: [Tile(6, 16)]}
+"""By a vector's lanes: what fills the 32 registers of AVX-512, or the 16 of AVX2."""
+_FEW_ROWS, MOST_ROWS = 4, 8
 
-    def __init__(self, start: Value, down: Value, across: Value) -> None:
-        self.start, self._down, self._across = start, down, across
-        self.by_columns = across.compare("ne", 1)
-        self.flip = self.by_columns.cast("zext", "i64") + NO_TRANSPOSE
-
-    def at(self, row: Value, column: Value) -> tuple[Value, Value]:
-        """That element's address, and the leading dimension."""
-        address = self.start.at(row * self._down + column * self._across)
-        return address, self.by_columns.choose(self._across, self._down)
+_TOLERATED_WASTE = 1.07  # each further tile must be compiled
 
 
-@functools.cache
-def _loops() -> int:
-    """Over blocks of rows, terms, layers of a term's depth, panels, and tiles.
+def best_tile(rows: int, columns: int, chosen: Tile | None = None) -> Tile:
+    """`chosen` has fixed the panels' width."""
+    tiles = [chosen] if chosen else _TILES[machine.host().lanes]
+    if rows < _FEW_ROWS:
+        return Tile(rows, tiles[0].columns)
+    work = [(rows + -rows % t.rows) * (columns + -columns % t.columns) for t in tiles]
+    return next(t for t, w in zip(tiles, work, strict=True) if w <= _TOLERATED_WASTE * min(work))
 
-    BLAS thinks by columns, so to it each product is transposed.
+
+@once
+def strip(tile: Tile) -> int:
+    """out = max(alpha a panel + bias + beta out, floor), where `bias` and `floor` may be null.
+
+    Row n of the tile that starts at row r is at `a + r far + n down`. Meanwhile it prefetches from
+    `ahead`, which moves by `leap` with each tile and by `pace` with each row of the panel.
     """
     code = Function()
-    word, plain = code.words(), NO_TRANSPOSE
-    top, bottom, left, right, block, width, terms = (word() for _ in range(7))
-    bias, out, pitch, alpha, beta = word("ptr"), word("ptr"), word(), word("float"), word("float")
-    ones = code.constant("i64", _ONES.ctypes.data).cast("inttoptr", "ptr")
+    a, far, down, across, rows, depth = code.take("ptr", *["i64"] * 5)
+    panel, out, pitch, columns = code.take("ptr", "ptr", "i64", "i64")
+    alpha, beta, bias, floor = code.take("float", "float", "ptr", "ptr")
+    ahead, leap, pace = code.take("ptr", "i64", "i64")
+    vector, size = code.vector(), tile.rows * tile.columns
+    sums = code.emit("ptr", f"alloca float, i32 {size}, align 64")
 
-    def multiply(flip: Any, row: Value, rows: Value, *arguments: Any) -> None:
-        target = out.at(row * pitch + column), pitch
-        _call(code, "gemm", COLUMN_MAJOR, plain, flip, wide, rows, *arguments, *target)
+    def multiply(top: Value, upcoming: Value) -> None:
+        # Below the last row, the last is computed again.
+        starts = [a.at(top * far + (rows - 1 - top).at_most(n) * down) for n in range(tile.rows)]
+        zeros = [code.constant(vector, 0)] * (size // code.lanes)
+        with code.loop(0, depth, 1, *zeros) as (k, totals):
+            upcoming.at(k * pace).prefetch()
+            offsets = range(0, tile.columns, code.lanes)
+            rights = [panel.at(k * tile.columns + offset).load(vector) for offset in offsets]
+            for row, start in enumerate(starts):
+                left = start.at(k * across).load("float").splat()
+                for n, right in enumerate(rights, row * len(rights)):
+                    totals[n] = left * right + totals[n]
+        for n, total in enumerate(totals):
+            sums.at(n * code.lanes).store(total)
 
-    with code.loop(top, bottom.at_least(1), block) as (first, _), code.loop(0, terms) as (term, _):
-        last = (first + block).at_most(bottom)
-        word = code.words(code.frame.at(term * _TERM.size + _HEAD.size, "i8"))
-        a, b = (_Operand(word("ptr"), word(), word()) for _ in "ab")
-        panels, kept, depth, layer, height = word("ptr"), word(), word(), word(), word()
-        with code.loop(0, depth, layer) as (k, _), code.loop(left, right, width) as (column, _):
-            deep, wide = (depth - k).at_most(layer), (right - column).at_most(width)
-            panel = panels.at((column * depth + k * width) * kept)
-            with code.when(b.start.compare("ne", "null")):
-                size = b.by_columns.choose(deep, wide), b.by_columns.choose(wide, deep)
-                _call(
-                    code, "omatcopy", COLUMN_MAJOR, b.flip, *size, 1, *b.at(k, column), panel, width
-                )
-            begins = (term + k).compare("eq", 0)
-            with code.when(biased := begins.operate("and", bias.compare("ne", "null"))):
-                multiply(plain, first, last - first, 1, 1, bias.at(column), wide, ones, 1, beta)
-            scale = begins.operate("xor", biased).choose(beta, 1)
-            with code.loop(first, last, height) as (row, _):
-                rows = (last - row).at_most(height)
-                multiply(a.flip, row, rows, deep, alpha, panel, width, *a.at(row, k), scale)
+    def finish(target: Value, source: Value, column: Value, mask: Value | None) -> None:
+        def read(row: Value) -> Value:
+            return row.at(column).load(vector, mask)
+
+        y = read(source) * alpha.splat()
+        y = code.provided(bias.exists(), y, lambda y: y + read(bias))
+        y = code.provided(beta.compare("une", 0), y, lambda y: y + read(target) * beta.splat())
+        y = code.provided(floor.exists(), y, lambda y: y.at_least(read(floor)))
+        target.at(column).store(y, mask)
+
+    with code.loop(0, rows, tile.rows, ahead) as (top, upcoming):
+        height = (rows - top).at_most(tile.rows)
+        with code.loop(0, height) as (row, _):
+            for offset in *range(0, tile.columns, LINE), tile.columns - 1:
+                out.at((top + row) * pitch + offset).prefetch()
+        multiply(top, upcoming[0])
+        upcoming[0] = upcoming[0].at(leap)
+        with code.loop(0, height) as (row, _):
+            target, source = out.at((top + row) * pitch), sums.at(row * tile.columns)
+            for column, mask, _ in code.vectors(columns):
+                finish(target, source, column, mask)
     return code.compile()
-
-
-def _even_cut(size: int, most: int, unit: int) -> int:
-    """The length, in whole units, that cuts `size` into the fewest pieces of about `most`."""
-    return -(-size // (-(-size // most) * unit)) * unit
-
-
-def _width(columns: int) -> int:
-    return _even_cut(columns, _WIDTH, _LANES)
-
-
-def _layers(depth: int, most: int = _MAX_DEPTH) -> tuple[int, int, int]:
-    """The depth, that of a layer, and the height of a tile."""
-    layer = min(_even_cut(depth, most, _LANES), depth)
-    return depth, layer, _SMALL // (layer * _WIDTH * _TILE_ROWS) * _TILE_ROWS
-
-
-def _place(matrix: Array) -> tuple[int, int, int]:
-    """Its address, and the distances between its rows and its columns."""
-    (rows, columns), (down, across) = matrix.shape, matrix.strides
-    return matrix.ctypes.data, down >> 2 if rows > 1 else columns, across >> 2
-
-
-def _cores(rows: int, depth: int, columns: int) -> int:
-    most = rows * depth * columns // _WORK_FOR_A_CORE
-    return min(pool.cores(), most) if most > 1 else 1
-
-
-@functools.lru_cache(256)
-def _areas(rows: int, layer: int, columns: int, cores: int) -> list[tuple[int, ...]]:
-    """Each core's top, bottom, left and right, the rows in a block, and a panel's width.
-
-    With few rows, the cores take whole panels, and so each keeps its own part of the weights.
-    """
-    width = _width(columns)
-    shares = pool.shares(columns, cores, width)
-    if rows <= _FEW_ROWS and max(b - a for a, b in shares) * cores <= _IMBALANCE * columns:
-        return [(0, rows, *share, rows, width) for share in shares]
-    most = min(max(_CACHE // (layer + columns), _MIN_BLOCK), _FEW_ROWS)
-    shares = pool.shares(rows, cores, _TILE_ROWS)
-    return [(a, b, 0, columns, _even_cut(b - a, most, _TILE_ROWS), width) for a, b in shares]
-
-
-def _ending(out: Array, bias: Array | None, alpha: float, beta: float) -> tuple[Any, ...]:
-    return 0 if bias is None else bias.ctypes.data, *_place(out)[:2], alpha, beta
-
-
-class Panels:
-    """Right operands with the same number of columns, laid out for any number of products."""
-
-    def __init__(self, rights: Sequence[Array]) -> None:
-        columns, width = rights[0].shape[1], _width(rights[0].shape[1])
-        self._depth, self._layer = sum(map(len, rights)), max(_layers(len(b))[1] for b in rights)
-        self._memory = [empty(b, len(b) * (columns + -columns % width)) for b in rights]
-        pairs = zip(self._memory, rights, strict=True)
-        self._terms = [(memory.ctypes.data, 1, *_layers(len(b))) for memory, b in pairs]
-        sources = zip(map(_place, rights), self._terms, strict=True)
-        terms = b"".join(_TERM.pack(0, 0, 0, *source, *term) for source, term in sources)
-        shares = pool.shares(columns, _cores(_LANES, self._depth, columns), width)
-        heads = (_HEAD.pack(0, 0, *share, 1, width, len(rights), *[0] * 5) for share in shares)
-        pool.run(_loops(), [head + terms for head in heads])
-
-    def multiply(
-        self, lefts: Sequence[Array], out: Array, bias: Array | None, alpha: float, beta: float
-    ) -> None:
-        """out = alpha Σ left right + bias + beta out. Nothing is checked."""
-        rows, columns = out.shape
-        areas = _areas(rows, self._layer, columns, _cores(rows, self._depth, columns))
-        ending, pairs = _ending(out, bias, alpha, beta), zip(lefts, self._terms, strict=True)
-        terms = b"".join([_TERM.pack(*_place(a), 0, 0, 0, *term) for a, term in pairs])
-        pool.run(_loops(), [_HEAD.pack(*area, len(lefts), *ending) + terms for area in areas])
-
-
-def multiply(
-    lefts: Sequence[Array], rights: Sequence[Array], out: Array, bias: Array | None,
-    alpha: float, beta: float,
-) -> None:  # fmt: skip
-    """As `Panels.multiply`, for right operands that are used once."""
-    (rows, columns), strided = out.shape, lefts[0].strides[1] != out.itemsize
-    most = _STRIDED_DEPTH if strided else min(_CACHE // rows // _LANES * _LANES, _MAX_DEPTH)
-    areas = _areas(rows, most, columns, _cores(rows, sum(map(len, rights)), columns))
-    if rows > _FEW_ROWS or (len(areas) > 1 and areas[0][1] < rows and not strided):
-        Panels(rights).multiply(lefts, out, bias, alpha, beta)
-        return
-    rooms, frames = empty(out, len(areas), most * _WIDTH), []
-    ending = _ending(out, bias, alpha, beta)
-    places = [(*_place(a), *_place(b)) for a, b in zip(lefts, rights, strict=True)]
-    for area, room in zip(areas, rooms, strict=True):
-        frame = _HEAD.pack(*area, len(lefts), *ending)
-        for place, b in zip(places, rights, strict=True):
-            frame += _TERM.pack(*place, room.ctypes.data, 0, *_layers(len(b), most))
-        frames.append(frame)
-    pool.run(_loops(), frames)

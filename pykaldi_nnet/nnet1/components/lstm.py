@@ -77,7 +77,7 @@ def _onward(
     steps: int, gates: Array, c: Array, h: Array, m: Array, r: Array,
     w_r: Array, w_m: Array, p_i: Array, p_f: Array, p_o: Array, limit: float,
 ) -> None:  # fmt: skip
-    recur, project = (FixedProduct(w.T, uses=steps) for w in (w_r, w_m))
+    recur, project = (FixedProduct(w.T, rows=r.shape[1], uses=steps) for w in (w_r, w_m))
     for t, *parts in zip(range(steps), *_quarters(gates), strict=False):
         recur([r[t]], gates[t], add=True)
         _step.results(*parts, c[t], p_i, p_f, p_o, limit, out=(*parts, c[t + 1], h[t], m[t]))
@@ -89,7 +89,7 @@ def _back(
     w_r: Array, w_m: Array, *settings: Any,
 ) -> None:  # fmt: skip
     """The frames run from last to first."""
-    recur, unproject = (FixedProduct(w, uses=steps) for w in (w_r, w_m))
+    recur, unproject = (FixedProduct(w, rows=len(carried), uses=steps) for w in (w_r, w_m))
     dm = empty(dr, *carried.shape)
     for t, *parts in zip(range(steps), *_quarters(gates), *_quarters(dgates), strict=False):
         unproject([dr[t]], dm)

@@ -15,7 +15,7 @@ _SPREAD = uniform("param_scale", scale=2.0)
 
 
 def _onward(steps: int, frames: Array, weights: Array) -> None:
-    xp, recur = namespace(frames), FixedProduct(weights.T, uses=steps)
+    xp, recur = namespace(frames), FixedProduct(weights.T, rows=frames.shape[1], uses=steps)
     for before, now in pairwise(frames):
         recur([before], now, add=True)
         xp.tanh(now, out=now)
@@ -23,7 +23,7 @@ def _onward(steps: int, frames: Array, weights: Array) -> None:
 
 def _back(steps: int, frames: Array, slopes: Array, weights: Array, limit: float) -> None:
     """The frames run from last to first."""
-    recur = FixedProduct(weights, uses=steps)
+    recur = FixedProduct(weights, rows=frames.shape[1], uses=steps)
     for (after, now), slope in zip(pairwise(frames), slopes[1:], strict=True):
         recur([after], now, add=True)
         if limit > 0:

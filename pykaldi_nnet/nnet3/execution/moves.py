@@ -105,7 +105,8 @@ def merged(first: Action, second: Action) -> Action | None:
     if first.function not in (assign, _copy_scaled) or second.function is not _add_scaled:
         return None
     (destination, a, alpha, *_), (target, b, beta) = (*first.arguments, 1.0), second.arguments
-    apart = isinstance(a, View) and destination.buffer not in (a.buffer, b.buffer)
+    apart = isinstance(a, View) and (a == destination or a.buffer is not destination.buffer)
+    apart = apart and b.buffer is not destination.buffer
     if target != destination or not apart or math.prod(target.shape) < _LARGE:
         return None
     return Action(_copy_sum, (destination, a, alpha, b, beta))

@@ -20,7 +20,8 @@ _PLAIN = """Affine BackpropTruncation BatchNorm BlockAffine ClipGradient Constan
 _RANDOM = "Dropout DropoutMask GeneralDropout SpecAugmentTimeMask"
 
 RANDOM = {f"{name}Component" for name in _RANDOM.split()}
-REPLAYABLE = {"Layer", *RANDOM, *(f"{name}Component" for name in _PLAIN.split())}
+_FROZEN = "Layer", "InPlaceLogSoftmax"
+REPLAYABLE = {*_FROZEN, *RANDOM, *(f"{name}Component" for name in _PLAIN.split())}
 """Types that only launch kernels, if they are given no twin and, when random, are in test mode."""
 
 _COUNTERS = {"BackpropTruncationComponent"}

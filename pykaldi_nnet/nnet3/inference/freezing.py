@@ -18,29 +18,30 @@ from pykaldi_nnet.nnet3.components.affine import (
     FixedAffineComponent,
     LinearComponent,
 )
-from pykaldi_nnet.nnet3.components.nonlinear import RectifiedLinearComponent
+from pykaldi_nnet.nnet3.components.nonlinear import LogSoftmaxComponent, RectifiedLinearComponent
 from pykaldi_nnet.nnet3.components.normalize import BatchNormComponent
 from pykaldi_nnet.nnet3.components.tdnn import TdnnComponent
 from pykaldi_nnet.nnet3.descriptors import Descriptor, Offset, Source
 from pykaldi_nnet.nnet3.graph import orphan_nodes
-from pykaldi_nnet.nnet3.inference.layers import Layer, filters_quickly
+from pykaldi_nnet.nnet3.inference.layers import InPlaceLogSoftmax, Layer, filters_quickly
 from pykaldi_nnet.nnet3.network import ComponentInput, ComponentNode, InputNode, Nnet
 
 Product = AffineComponent | FixedAffineComponent | LinearComponent | TdnnComponent
 
 
-def _folded(product: Product, followers: list[Component]) -> tuple[Array, Array, Array | None]:
-    weights, zeros = product.linear_params, np.zeros_like(product.linear_params[:, 0])
+def _folded(product: Product, followers: list[Component]) -> tuple[Any, Array, Any]:
+    """A scale, a bias and a floor for each output. The first and last may be None."""
+    zeros = np.zeros_like(product.linear_params[:, 0])
     bias = getattr(product, "bias_params", zeros)
-    bias, floor = bias if len(bias) else zeros, None
+    gain, bias, floor = None, bias if len(bias) else zeros, None
     for follower in followers:
         if isinstance(follower, BatchNormComponent):
-            scale, offset = (np.resize(v, len(weights)) for v in follower.test_transform(weights))
-            weights, bias = weights * scale[:, None], bias * scale + offset
+            scale, offset = (np.resize(v, len(zeros)) for v in follower.test_transform(zeros))
+            gain, bias = scale if gain is None else gain * scale, bias * scale + offset
             floor = None if floor is None else floor * scale + offset
         else:
             floor = zeros if floor is None else np.maximum(floor, 0)
-    return weights, bias, floor
+    return gain, bias, floor
 
 
 def _folds(component: Any) -> bool:
@@ -115,6 +116,8 @@ def freeze(nnet: Nnet, device: Device) -> Nnet:
             folded = _folded(component, [nnet.component_of(i) for i in chain[1:]])
             original, reads = _unspliced(component, reads, device)
             component = Layer(original, *folded, device)
+        elif isinstance(component, LogSoftmaxComponent):
+            component = InPlaceLogSoftmax(dim=component.dim)
         last = chain[-1]
         frozen.nodes[last - 1] = ComponentInput(nnet.nodes[last - 1].name, reads)
         frozen.nodes[last] = ComponentNode(nnet.nodes[last].name, len(frozen.components))

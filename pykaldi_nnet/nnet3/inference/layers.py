@@ -8,18 +8,12 @@ import numpy as np
 from pykaldi_nnet.matrix import native, winograd
 from pykaldi_nnet.matrix.blas import FixedProduct
 from pykaldi_nnet.matrix.device import Array, Device
-from pykaldi_nnet.matrix.fusion import fused
 from pykaldi_nnet.nnet3.component import Call, Component, Dependencies, Precomputed, Property
+from pykaldi_nnet.nnet3.components.nonlinear import LogSoftmaxComponent
 from pykaldi_nnet.nnet3.indexes import Indexes
 
-_CACHED_ROWS = 288
 _MIN_FILTER_DIM = 96  # in a narrower layer, the additions cost what the products save
 _MIN_FILTER_ROWS, _MIN_GROUPS = 128, 4  # with fewer, reading the larger weights costs more
-
-
-@fused
-def _floored(y: Any, floor: Any) -> Any:
-    return np.maximum(y, floor)
 
 
 def filters_quickly(taps: int, input_dim: int, output_dim: int, device: Device) -> bool:
@@ -29,17 +23,25 @@ def filters_quickly(taps: int, input_dim: int, output_dim: int, device: Device) 
 
 
 class Layer(Component, abstract=True):
-    """y = max(x `weights`ᵀ + `bias`, `floor`), on the rows that the component `original` uses."""
+    """y = max(`scale` (x Wᵀ) + `bias`, `floor`), with the rows and the W of `original`."""
 
     def __init__(
-        self, original: Component, weights: Array, bias: Array, floor: Array | None, device: Device
+        self, original: Any, scale: Array | None, bias: Array, floor: Array | None, device: Device
     ) -> None:
-        self._original, self._on_gpu = original, device.is_gpu
+        self._original: Component = original
+        self._weights, self._scale, self._device = original.linear_params, scale, device
         self._bias = device.put(bias) if bias.any() else None
         self._floor = None if floor is None else device.put(floor)
-        weights, dim = device.put(weights), self.input_dim
-        self._taps = [weights[:, start : start + dim] for start in range(0, weights.shape[1], dim)]
-        self._filters = filters_quickly(len(self._taps), dim, self.output_dim, device)
+        self._tap_count = self._weights.shape[1] // self.input_dim
+        self._filters = filters_quickly(self._tap_count, self.input_dim, self.output_dim, device)
+
+    def _taps(self) -> list[Array]:
+        """Not kept, since a product on the CPU has its own copy."""
+        weights, dim = self._weights, self.input_dim
+        weights = self._device.put(
+            weights if self._scale is None else weights * self._scale[:, None]
+        )
+        return [weights[:, start : start + dim] for start in range(0, weights.shape[1], dim)]
 
     @property
     def properties(self) -> Property:
@@ -64,18 +66,18 @@ class Layer(Component, abstract=True):
 
     @functools.cached_property
     def _product(self) -> FixedProduct:
-        return FixedProduct(*(tap.T for tap in self._taps), bias=self._bias)
+        return FixedProduct(*(tap.T for tap in self._taps()), bias=self._bias, floor=self._floor)
 
     @functools.cached_property
     def _filter(self) -> winograd.FastFilter:
-        return winograd.FastFilter(self._taps, self._bias, self._floor)
+        return winograd.FastFilter(self._taps(), self._bias, self._floor)
 
     def _gap(self, places: Any, rows: int) -> int:
         """The rows from one tap to the next, if the fast filter suits them; else 0."""
         if not self._filters or places.row_stride != 1 or rows < _MIN_FILTER_ROWS:
             return 0
         gap, *others = set(np.diff(places.row_offsets).tolist())
-        groups = gap > 0 and rows // (gap * winograd.OUTPUTS[len(self._taps)])
+        groups = gap > 0 and rows // (gap * winograd.OUTPUTS[self._tap_count])
         return gap if groups >= _MIN_GROUPS and not others else 0
 
     def forward(self, x: Array, y: Array, call: Call) -> None:
@@ -83,9 +85,10 @@ class Layer(Component, abstract=True):
             self._filter(x[call.precomputed.row_offsets[0] :], y, gap)
             return
         parts = call.precomputed.parts(x, len(y)) if call.precomputed else [x]
-        height = len(y) if self._on_gpu or self._floor is None else _CACHED_ROWS
-        for start in range(0, len(y), height):
-            out, *lefts = (matrix[start : start + height] for matrix in (y, *parts))
-            self._product(lefts, out)
-            if self._floor is not None:
-                _floored(out, self._floor, out=out)
+        self._product(parts, y)
+
+
+class InPlaceLogSoftmax(LogSoftmaxComponent, abstract=True):
+    """Its input is as large as anything in the network, so it works in place."""
+
+    properties = LogSoftmaxComponent.properties | Property.PROPAGATE_IN_PLACE
