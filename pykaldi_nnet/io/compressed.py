@@ -28,6 +28,7 @@ _CODE_TYPES: dict[str, np.dtype[Any]] = {
 _FIRST = np.array([0, 64, 192])
 _WIDTH = np.array([64, 128, 63])
 _SEGMENT = np.searchsorted(_FIRST[1:], np.arange(256))
+_CODES = np.bincount(_SEGMENT)
 _STEPS = (np.arange(256) - _FIRST[_SEGMENT]).astype(np.float32)
 _STEP_SIZE = 1 / _WIDTH[_SEGMENT]
 
@@ -111,10 +112,15 @@ class CompressedMatrix:
             if self.quantiles is None:
                 return _spread(self.codes, self.minimum, self.span)
             knots = _knots(self.quantiles, self.minimum, self.span)
-            rises = np.diff(knots)[:, _SEGMENT] * _STEPS
-            table = (knots[:, _SEGMENT] + rises * _STEP_SIZE).astype(np.float32, order="C")
-        places: NDArray[np.intp] = np.add(self.codes, 256 * np.arange(len(table)), order="C")
-        decoded: NDArray[np.float32] = table.take(places)
+            rises = (knots[:, 1:] - knots[:, :3]).repeat(_CODES, axis=1)
+            rises *= _STEPS
+            table = rises.astype(np.float64)
+            table *= _STEP_SIZE
+            table += knots[:, :3].astype(np.float64).repeat(_CODES, axis=1)
+            values = table.astype(np.float32)
+        places = self.codes.astype(np.intp, order="C")
+        places += np.arange(0, table.size, 256)
+        decoded: NDArray[np.float32] = values.take(places, mode="wrap")  # the quickest mode
         return decoded
 
 

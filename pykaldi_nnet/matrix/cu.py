@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from pykaldi_nnet.matrix.device import Array, empty, namespace
-from pykaldi_nnet.matrix.fusion import fused
+from pykaldi_nnet.matrix.fusion import add, fused, multiply
 from pykaldi_nnet.matrix.reductions import row_dot
 
 SQUARED_NORM_FLOOR = 2.0**-66
@@ -69,7 +69,7 @@ def normalize_per_row(
     xp, (rows, dim) = namespace(x), x.shape
     out = empty(x, rows, dim + add_log_stddev) if out is None else out
     squared = xp.maximum(row_dot(x, x) / (dim * target_rms**2), SQUARED_NORM_FLOOR)
-    xp.multiply(x, (1 / xp.sqrt(squared))[:, None], out=out[:, :dim])
+    multiply(x, (1 / xp.sqrt(squared))[:, None], out=out[:, :dim])
     if add_log_stddev:
         out[:, dim] = 0.5 * xp.log(squared) + math.log(target_rms)
     return out
@@ -101,5 +101,4 @@ def diff_normalize_per_row(
     dx = _combine(*terms, out=dy[:, :dim] if in_place else None)
     if out is None or in_place:
         return dx
-    out += dx
-    return out
+    return add(out, dx, out=out)

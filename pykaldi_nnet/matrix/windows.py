@@ -38,11 +38,14 @@ class Convolution(NamedTuple):
     """How many rows' patches may exist at once."""
 
     def _each_run(self, y: Array, weights: Array, work: Callable[[Blocks], None]) -> None:
-        """Call `work` on runs of output rows. Runs under way together share no input row."""
+        """Call `work` on runs of output rows. Runs under way together share no input row.
+
+        On two cores each takes a run. More cores share the products of larger blocks.
+        """
         rows, middle = len(y), len(y) // 2
         gap = middle - max(tap.shift for tap in self.taps)
         large = namespace(y) is np and y.size * weights.shape[1] > _TWO_THREADS_FROM
-        if not (large and gap > 0 and blas_threads() > 1):
+        if not (large and gap > 0 and blas_threads() == 2):
             work(self._blocks(y, weights, 0, rows))
             return
         with one_blas_thread():
@@ -56,6 +59,7 @@ class Convolution(NamedTuple):
         height, count = y.shape[1], min(end - first, self.most_rows)
         if namespace(y) is np:
             fitting = max(_PATCH_ELEMENTS // weights.shape[1], _LEAST_PATCHES) // height
+            fitting *= blas_threads() if blas_threads() > 2 else 1
             count = min(count, fitting - fitting % _ROW_MULTIPLE or fitting)
         count = max(count, 1)
         room = zeros(y, count, height, len(self.taps), weights.shape[1] // len(self.taps))

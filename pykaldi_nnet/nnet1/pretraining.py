@@ -15,8 +15,7 @@ from pykaldi_nnet.errors import NnetError, require
 from pykaldi_nnet.io.arrays import MATRIX
 from pykaldi_nnet.io.tables import read_table
 from pykaldi_nnet.logs import log, verbosity
-from pykaldi_nnet.matrix.blas import add_scaled, gemm
-from pykaldi_nnet.matrix.blocks import row_blocks
+from pykaldi_nnet.matrix.blas import gemm
 from pykaldi_nnet.matrix.device import Array, all_finite, beside, namespace, seeded, zeros
 from pykaldi_nnet.matrix.fusion import fused
 from pykaldi_nnet.matrix.reductions import column_sum, row_dot, row_sum
@@ -127,6 +126,12 @@ def _bernoulli(probability: Any, level: Any) -> Any:
     return probability * _LEVELS - 0.5 > level
 
 
+@fused
+def _decayed_step(weights: Any, change: Any, decay: Any) -> Any:
+    change = change - decay * weights
+    return weights + change, change
+
+
 def _squares(x: Array) -> Any:
     return row_dot(x, x).sum()
 
@@ -168,9 +173,7 @@ class _HiddenUnits:
         n, (change, bias_change) = len(visible) // 2, self.velocity
         signed = namespace(visible).concatenate([self.given_data, -self._mean(visible[n:])], axis=1)
         gemm(signed, visible, change, rate / n, momentum)
-        for rows in row_blocks(change):
-            add_scaled(change[rows], self.weights[rows], -rate * decay)
-            add_scaled(self.weights[rows], change[rows], 1.0)
+        _decayed_step.results(self.weights, change, rate * decay, out=(self.weights, change))
         _accelerate(self.bias, bias_change, rate / n * row_sum(signed), momentum)
 
 

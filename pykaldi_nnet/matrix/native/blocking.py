@@ -16,7 +16,7 @@ _SPARE = 7  # after each row of that copy; it also keeps the tiles apart in the 
 _PANEL_ROOM = MAX_LAYER * 80
 ROOM = _PANEL_ROOM + 2 * LEFT_CACHE
 
-CORE, TERM, CALL = struct.Struct("10q"), struct.Struct("9q"), struct.Struct("3qf4xf4x")
+CORE, TERM, CALL = struct.Struct("11q"), struct.Struct("9q"), struct.Struct("3qf4xf4x")
 
 
 @once
@@ -25,7 +25,7 @@ def product() -> int:
     code = Function()
     (frame,) = code.take("ptr")
     word = frame.words()
-    room, strip = word("ptr"), word("ptr")
+    room, inner_strip, last_strip = (word("ptr") for _ in range(3))
     top, bottom, left, right, block, height, width, pitch, terms = (word() for _ in range(9))
     layouts = frame.at(8 + CORE.size, "i8")
     word = (call := layouts.at(terms * TERM.size, "i8")).words()
@@ -59,7 +59,8 @@ def product() -> int:
                     pack_right(place, b_pitch, deep, wide, room, width)
                 beside = place.at(width * b_across)
                 below = b.at((k + layer) * b_down + left * b_across)
-                ahead = (column + width).compare("slt", right).choose(beside, below)
+                inner = (column + width).compare("slt", right)
+                ahead, strip = inner.choose(beside, below), inner.choose(inner_strip, last_strip)
                 leap = share * packed.choose(b_across, deep)
                 pace = b_across.compare("eq", 1).choose(b_down, share)
                 target = out.at(first * pitch + column), pitch, wide

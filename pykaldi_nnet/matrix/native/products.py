@@ -80,7 +80,7 @@ def _areas(rows: int, columns: int, tile: Tile, cores: int) -> list[tuple[int, i
     def duration(top: int, bottom: int, left: int, right: int) -> int:
         packing = _PACKING_COST * -((top - bottom) // blocking.MAX_BLOCK)
         height = _rounded_up(bottom - top, tile.rows) + packing
-        return height * _rounded_up(right - left, tile.columns)
+        return height * tile.cost(right - left)
 
     ways = [by_row, by_panel] if rows > blocking.MAX_BLOCK else [by_panel, by_row]
     return min(ways, key=lambda areas: max(duration(*area) for area in areas))
@@ -111,13 +111,14 @@ def _plan(most_cores: int, count: int, out: _Layout, *operands: _Layout) -> list
         return None
     tile = best_tile(rows, columns, rights[0][1] if isinstance(rights[0][1], Tile) else None)
     cores, frames = _cores(most_cores, rows * columns * sum(b[0][0] for b in rights)), []
-    for top, bottom, *sides in _areas(rows, columns, tile, cores):
+    for top, bottom, left, right in _areas(rows, columns, tile, cores):
         block = _even_cut(bottom - top, blocking.MAX_BLOCK, tile.rows)
         terms: Any = [_term(a, b, block) for a, b in pairs]
         if not all(terms):
             return None
         sizes = block, tile.rows, tile.columns, steps[0], count
-        head = blocking.CORE.pack(strip(tile), top, bottom, *sides, *sizes)
+        strips = (strip(each, tile.columns) for each in (tile, tile.at_edge(right - left)))
+        head = blocking.CORE.pack(*strips, top, bottom, left, right, *sizes)
         frames.append(head + b"".join(terms))
     return frames
 

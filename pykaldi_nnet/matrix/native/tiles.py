@@ -14,6 +14,16 @@ class Tile:
     rows: int
     columns: int
 
+    def at_edge(self, columns: int) -> "Tile":
+        """For the last panel of so many columns."""
+        rest = (columns - 1) % self.columns + 1
+        return Tile(self.rows, rest + -rest % machine.host().lanes)
+
+    def cost(self, columns: int) -> int:
+        """In columns. A tile of one vector is no quicker than one of two."""
+        edge = max(self.at_edge(columns).columns, 2 * machine.host().lanes)
+        return (columns - 1) // self.columns * self.columns + edge
+
 
 _TILES = {16: [Tile(6, 64), Tile(5, 80), Tile(8, 32)], 8: [Tile(6, 16)]}
 """By a vector's lanes: what fills the 32 registers of AVX-512, or the 16 of AVX2."""
@@ -27,14 +37,15 @@ def best_tile(rows: int, columns: int, chosen: Tile | None = None) -> Tile:
     tiles = [chosen] if chosen else _TILES[machine.host().lanes]
     if rows < _FEW_ROWS:
         return Tile(rows, tiles[0].columns)
-    work = [(rows + -rows % t.rows) * (columns + -columns % t.columns) for t in tiles]
+    work = [(rows + -rows % tile.rows) * tile.cost(columns) for tile in tiles]
     return next(t for t, w in zip(tiles, work, strict=True) if w <= _TOLERATED_WASTE * min(work))
 
 
 @once
-def strip(tile: Tile) -> int:
+def strip(tile: Tile, width: int) -> int:
     """out = max(alpha a panel + bias + beta out, floor), where `bias` and `floor` may be null.
 
+    The panel is `width` wide; the last one may have fewer columns, and so a narrower tile.
     Row n of the tile that starts at row r is at `a + r far + n down`. Meanwhile it prefetches from
     `ahead`, which moves by `leap` with each tile and by `pace` with each row of the panel.
     """
@@ -53,7 +64,7 @@ def strip(tile: Tile) -> int:
         with code.loop(0, depth, 1, *zeros) as (k, totals):
             upcoming.at(k * pace).prefetch()
             offsets = range(0, tile.columns, code.lanes)
-            rights = [panel.at(k * tile.columns + offset).load(vector) for offset in offsets]
+            rights = [panel.at(k * width + offset).load(vector) for offset in offsets]
             for row, start in enumerate(starts):
                 left = start.at(k * across).load("float").splat()
                 for n, right in enumerate(rights, row * len(rights)):

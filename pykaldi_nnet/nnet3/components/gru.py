@@ -10,6 +10,7 @@ import numpy as np
 
 from pykaldi_nnet.errors import require
 from pykaldi_nnet.io.codec import INT
+from pykaldi_nnet.matrix import fusion
 from pykaldi_nnet.matrix.blas import gemm
 from pykaldi_nnet.matrix.device import Array
 from pykaldi_nnet.matrix.fusion import fused
@@ -105,17 +106,16 @@ class _Gru(_Weights, abstract=True):
             update.deriv_sum += len(h) - column_dot(h, h)
             saturated = update.deriv_sum < update.threshold * update.count
             update.self_repair_total = update.self_repair_total + saturated.sum()
-            ddrive -= h * (saturated * (update.self_repair_scale / REPAIR_PROBABILITY)).astype(
-                h.dtype
-            )
+            pulls = saturated * (-update.self_repair_scale / REPAIR_PROBABILITY)
+            fusion.plus_scaled(ddrive, h, pulls.astype(h.dtype), out=ddrive)
         return dz, ddrive, dbefore
 
 
 def _store(dx: Array, parts: tuple[Array, ...], derivatives: list[Array], add: bool) -> None:
     if not add:
-        dx[...] = 0
+        fusion.assign(dx, 0)
     for part, derivative in zip(parts, derivatives, strict=True):
-        part += derivative
+        fusion.add(part, derivative, out=part)
 
 
 def _recurrent_dim(owner: Any) -> int:
@@ -226,7 +226,7 @@ class OutputGruNonlinearityComponent(_Diagonal, _Gru):
         z, _, before = self._parts(x)
         dz, ddrive, dbefore = self._backward_mix(z, before, y, dy, update, call)
         if dx is not None:
-            dbefore += ddrive * self.w_h
+            fusion.plus_scaled(dbefore, ddrive, self.w_h, out=dbefore)
             _store(dx, self._parts(dx), [dz, ddrive, dbefore], call.add)
         if update is not None:
-            update.step_vector(update.w_h, ddrive * before)
+            update.step_vector(update.w_h, fusion.multiply(ddrive, before))

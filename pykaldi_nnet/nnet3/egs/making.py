@@ -1,6 +1,7 @@
 """Examples from tables of features and targets."""
 
 import functools
+import math
 import random
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
@@ -69,10 +70,10 @@ def dense_rows(targets: NDArray[np.float32], shares: NDArray[np.float32], dim: i
 
 def _check_finite(name: str, matrix: GeneralMatrix) -> None:
     if isinstance(matrix, CompressedMatrix):
-        values: Any = matrix.minimum, matrix.span
+        finite = math.isfinite(matrix.minimum + matrix.span)
     else:
-        values = matrix.values if isinstance(matrix, SparseMatrix) else matrix
-    require(np.isfinite(values).all(), f"there is a NaN or infinity in the {name}")
+        finite = np.isfinite(matrix.values if isinstance(matrix, SparseMatrix) else matrix).all()
+    require(finite, f"there is a NaN or infinity in the {name}")
 
 
 @functools.lru_cache(4096)
