@@ -8,15 +8,16 @@ import struct
 
 from pykaldi_nnet.matrix.native.builder import Function, Value
 from pykaldi_nnet.matrix.native.machine import once
+from pykaldi_nnet.matrix.native.tiles import MOST_COLUMNS
 
 MAX_BLOCK = 528  # rows that share each panel
 MAX_LAYER = 1280  # the depth of a panel
 LEFT_CACHE = 140_000  # floats of a left operand's copy that a core's cache keeps
 _SPARE = 7  # after each row of that copy; it also keeps the tiles apart in the cache
-_PANEL_ROOM = MAX_LAYER * 80
+_PANEL_ROOM = MAX_LAYER * MOST_COLUMNS
 ROOM = _PANEL_ROOM + 2 * LEFT_CACHE
 
-CORE, TERM, CALL = struct.Struct("11q"), struct.Struct("9q"), struct.Struct("3qf4xf4x")
+CORE, TERM, CALL = struct.Struct("12q"), struct.Struct("9q"), struct.Struct("3qf4xf4x")
 
 
 @once
@@ -25,7 +26,7 @@ def product() -> int:
     code = Function()
     (frame,) = code.take("ptr")
     word = frame.words()
-    room, inner_strip, last_strip = (word("ptr") for _ in range(3))
+    room, strip, inner_tile, last_tile = (word("ptr") for _ in range(4))
     top, bottom, left, right, block, height, width, pitch, terms = (word() for _ in range(9))
     layouts = frame.at(8 + CORE.size, "i8")
     word = (call := layouts.at(terms * TERM.size, "i8")).words()
@@ -60,13 +61,13 @@ def product() -> int:
                 beside = place.at(width * b_across)
                 below = b.at((k + layer) * b_down + left * b_across)
                 inner = (column + width).compare("slt", right)
-                ahead, strip = inner.choose(beside, below), inner.choose(inner_strip, last_strip)
+                ahead, tile = inner.choose(beside, below), inner.choose(inner_tile, last_tile)
                 leap = share * packed.choose(b_across, deep)
                 pace = b_across.compare("eq", 1).choose(b_down, share)
                 target = out.at(first * pitch + column), pitch, wide
                 vectors = part(bias, column, begins), part(floor, column, ends)
                 strip(
-                    *operand, rows, deep, packed.choose(room, place), *target,
+                    tile, height, width, *operand, rows, deep, packed.choose(room, place), *target,
                     alpha, begins.choose(beta, 1), *vectors, ahead, leap, pace,
                 )  # fmt: skip
     return code.compile()

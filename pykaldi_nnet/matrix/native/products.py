@@ -15,7 +15,7 @@ import numpy as np
 
 from pykaldi_nnet.matrix.device import Array, empty
 from pykaldi_nnet.matrix.native import blocking, panels, pool
-from pykaldi_nnet.matrix.native.tiles import LINE, MOST_ROWS, Tile, best_tile, strip
+from pykaldi_nnet.matrix.native.tiles import LINE, MOST_ROWS, Tile, best_tile, strip, tile_sums
 
 _WORK_FOR_A_CORE = 1 << 19  # multiplications
 _PACKING_COST = 12  # of a right operand, in rows of the product
@@ -117,8 +117,8 @@ def _plan(most_cores: int, count: int, out: _Layout, *operands: _Layout) -> list
         if not all(terms):
             return None
         sizes = block, tile.rows, tile.columns, steps[0], count
-        strips = (strip(each, tile.columns) for each in (tile, tile.at_edge(right - left)))
-        head = blocking.CORE.pack(*strips, top, bottom, left, right, *sizes)
+        kernels = (tile_sums(each, tile.columns) for each in (tile, tile.at_edge(right - left)))
+        head = blocking.CORE.pack(strip(), *kernels, top, bottom, left, right, *sizes)
         frames.append(head + b"".join(terms))
     return frames
 
