@@ -70,7 +70,7 @@ def dense_rows(targets: NDArray[np.float32], shares: NDArray[np.float32], dim: i
 
 def _check_finite(name: str, matrix: GeneralMatrix) -> None:
     if isinstance(matrix, CompressedMatrix):
-        finite = math.isfinite(matrix.minimum + matrix.span)
+        finite: Any = math.isfinite(matrix.minimum + matrix.span)
     else:
         finite = np.isfinite(matrix.values if isinstance(matrix, SparseMatrix) else matrix).all()
     require(finite, f"there is a NaN or infinity in the {name}")
