@@ -28,7 +28,7 @@ class Loop:
         try:
             executor = self._idle.pop()
         except IndexError:
-            executor = Executor(self.nnet, self.device)
+            executor = Executor(self.nnet, self.device, constant=True)
         yield executor.start(self._computation)
         if len(self._idle) < _MOST_IDLE:
             self._idle.append(executor)

@@ -10,6 +10,7 @@ import numpy as np
 from pykaldi_nnet.matrix import cublas, fusion, native
 from pykaldi_nnet.matrix.device import Array, empty, namespace
 from pykaldi_nnet.matrix.fusion import add, fused, plus_scaled
+from pykaldi_nnet.matrix.native import pool
 from pykaldi_nnet.matrix.symbols import COLUMN_MAJOR, NO_TRANSPOSE, cblas
 
 TILED_FROM = 1 << 23
@@ -92,6 +93,7 @@ def sum_products(
     if tiles and tiles.multiply(lefts, rights, out, alpha, beta, bias, floor):
         return
     _check(lefts, rights, out)
+    pool.this_thread.calls = None
     for number, (a, b) in enumerate(zip(lefts, rights, strict=True)):
         _gemm(a, b, out, alpha, 1.0 if number else beta)
     if bias is not None:
@@ -119,13 +121,15 @@ class FixedProduct:
         self._ending, tiles = (bias, floor), _tiles(rights, rows * uses * (uses > 2))
         self._tiles = tiles if tiles and all(map(tiles.suits, rights)) else None
         if self._tiles:
-            self._rights = [tiles.laid_out(b, rows) for b in rights]
+            with pool.recording(None):
+                self._rights = [tiles.laid_out(b, rows) for b in rights]
 
     def __call__(self, lefts: Sequence[Array], out: Array, add: bool = False) -> None:
         if not self._tiles:
             sum_products(lefts, self._rights, out, 1.0, float(add), *self._ending)
         elif not self._tiles.multiply(lefts, self._rights, out, 1.0, add, *self._ending):
             _check(lefts, self._rights, out)
+            pool.this_thread.calls = None
             plain, result = [a.copy(order="C") for a in lefts], out.copy(order="C")
             done = self._tiles.multiply(plain, self._rights, result, 1.0, add, *self._ending)
             assert done or not len(out)

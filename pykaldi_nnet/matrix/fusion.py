@@ -24,7 +24,8 @@ import numpy as np
 
 from pykaldi_nnet.matrix import native
 from pykaldi_nnet.matrix.blocks import row_blocks
-from pykaldi_nnet.matrix.device import Array, empty
+from pykaldi_nnet.matrix.device import Array, empty, namespace
+from pykaldi_nnet.matrix.native.pool import this_thread
 from pykaldi_nnet.matrix.tracing import Reduction, Term, Trace, result_shape
 
 if TYPE_CHECKING:
@@ -85,10 +86,11 @@ class Kernel:
         if not isinstance(first, np.ndarray):
             self.cuda.run(arguments, arrays)
         elif not (
-            first.size * len(steps) >= COMPILED_FROM
+            (first.size * len(steps) >= COMPILED_FROM or this_thread.calls is not None)
             and native.available()
             and self._native.run(arguments, arrays)
         ):
+            this_thread.calls = None
             self._evaluate(arguments, arrays)
         return tuple(arrays)
 
@@ -137,7 +139,29 @@ def _given(array: Any, values: Any) -> Any:
 
 def assign(array: Array, values: Any) -> None:
     """array[...] = values."""
-    if array.size < _SHARED_FROM or array.ndim > 3 or not isinstance(array, np.ndarray):
-        array[...] = values
-    else:
+    if array is values:
+        return
+    compiled = array.size >= _SHARED_FROM or this_thread.calls is not None
+    if compiled and array.ndim <= 3 and isinstance(array, np.ndarray):
         _given(array, values, out=array)
+    else:
+        this_thread.calls = None
+        array[...] = values
+
+
+def assign_scaled(array: Array, values: Array, alpha: float) -> None:
+    """array[...] = alpha values."""
+    if alpha == 1:
+        assign(array, values)
+    elif array.size >= COMPILED_FROM or this_thread.calls is not None:
+        multiply(values, alpha, out=array)
+    else:
+        namespace(array).multiply(values, alpha, out=array)
+
+
+def accumulate(array: Array, values: Array) -> None:
+    """array += values."""
+    if array.size >= COMPILED_FROM or this_thread.calls is not None:
+        add(array, values, out=array)
+    else:
+        array += values

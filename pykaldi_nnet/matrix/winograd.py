@@ -11,14 +11,15 @@ from typing import Any
 import numpy as np
 
 from pykaldi_nnet.matrix.blas import FixedProduct
-from pykaldi_nnet.matrix.device import Array, empty
+from pykaldi_nnet.matrix.device import Array
 from pykaldi_nnet.matrix.fusion import Kernel, fused
+from pykaldi_nnet.matrix.native import pool
 
 OUTPUTS = {2: 3, 3: 4}
 """m for each r. More would save more products, but round worse and spill from the cache."""
 
 _POINTS = 0, 1, -1, 2, -0.5  # and infinity
-_PRODUCT_ROWS = 384
+_PRODUCT_ROWS = 96
 
 
 def _powers(points: int, terms: int) -> Array:
@@ -59,7 +60,8 @@ class FastFilter:
     def __init__(self, weights: Sequence[Array], bias: Array | None, floor: Array | None) -> None:
         self._outputs = OUTPUTS[len(weights)]
         self._spread, spread_weights, self._gather = _transforms(len(weights), floor is not None)
-        self._products = [FixedProduct(w.T) for w in spread_weights.results(*weights)]
+        with pool.recording(None):
+            self._products = [FixedProduct(w.T) for w in spread_weights.results(*weights)]
         self._ending = [0.0 if each is None else each for each in (bias, floor)]
 
     def __call__(self, x: Array, y: Array, gap: int) -> None:
@@ -81,7 +83,10 @@ class FastFilter:
             strides = gap * down, self._outputs * gap * down, down, across
             return list(np.lib.stride_tricks.as_strided(matrix, shape, strides))
 
-        inputs, products = (empty(m, points, count * gap, m.shape[1]) for m in (x, y))
+        inputs, products = (
+            pool.room(name, points * count * gap * m.shape[1]).reshape(points, count * gap, -1)
+            for name, m in (("spread", x), ("products", y))
+        )
         self._spread.results(*phases(x, points), out=list(inputs.reshape(points, count, gap, -1)))
         for product, rows, out in zip(self._products, inputs, products, strict=True):
             product([rows], out)

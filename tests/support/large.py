@@ -2,7 +2,7 @@
 
 from pykaldi_nnet.matrix import blas, fusion
 from pykaldi_nnet.matrix.native import formulas
-from pykaldi_nnet.nnet3.execution import moves
+from pykaldi_nnet.nnet3.execution import executor, moves
 from pykaldi_nnet.nnet3.inference import layers
 
 
@@ -14,6 +14,7 @@ def treat_as_large(monkeypatch):
         (blas, "TILED_FROM", 0),
         (blas, "_MIN_ROWS", 1),
         (blas, "_MIN_COLUMNS", 1),
+        (executor, "_RECORDED_FROM", 0),
         (moves, "_LARGE", 0),
         (layers, "_MIN_FILTER_DIM", 1),
         (layers, "_MIN_FILTER_ROWS", 1),

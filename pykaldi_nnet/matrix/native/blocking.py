@@ -1,7 +1,7 @@
 """The outer loops of a matrix product, which keep its operands in the cache.
 
-One core's frame is its room, a `CORE`, a `TERM` for each pair of operands, a `CALL`, and the `id`s
-of each pair.
+One core's frame is the `id` of all cores' rooms, a `CORE`, a `TERM` for each pair of operands, a
+`CALL`, and the `id`s of each pair.
 """
 
 import struct
@@ -17,7 +17,7 @@ _SPARE = 7  # after each row of that copy; it also keeps the tiles apart in the 
 _PANEL_ROOM = MAX_LAYER * MOST_COLUMNS
 ROOM = _PANEL_ROOM + 2 * LEFT_CACHE
 
-CORE, TERM, CALL = struct.Struct("12q"), struct.Struct("9q"), struct.Struct("3qf4xf4x")
+CORE, TERM, CALL = struct.Struct("13q"), struct.Struct("9q"), struct.Struct("3qf4xf4x")
 
 
 @once
@@ -26,7 +26,8 @@ def product() -> int:
     code = Function()
     (frame,) = code.take("ptr")
     word = frame.words()
-    room, strip, inner_tile, last_tile = (word("ptr") for _ in range(4))
+    rooms, strip, inner_tile, last_tile = (word("ptr") for _ in range(4))
+    room = rooms.data().at(word() * ROOM)
     top, bottom, left, right, block, height, width, pitch, terms = (word() for _ in range(9))
     layouts = frame.at(8 + CORE.size, "i8")
     word = (call := layouts.at(terms * TERM.size, "i8")).words()

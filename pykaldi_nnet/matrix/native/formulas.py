@@ -251,8 +251,9 @@ class NativeFormula:
             for number, rows in zip(self._sums, partial, strict=True):
                 operands[number] = rows
         frame = plan.layout + plan.pack(*[id(x) if isinstance(x, array) else x for x in operands])
-        pool.run(plan.function, [header + frame for header in headers])
+        pool.run(plan.function, [header + frame for header in headers], operands)
         if self._sums:
+            pool.this_thread.calls = None
             for total, values in zip(totals, partial.sum(axis=1), strict=True):
                 total[...] = values
         return True

@@ -7,7 +7,6 @@ at a time, while the next is prefetched, or once for any number of products.
 
 import functools
 import struct
-import threading
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -111,33 +110,16 @@ def _plan(most_cores: int, count: int, out: _Layout, *operands: _Layout) -> list
         return None
     tile = best_tile(rows, columns, rights[0][1] if isinstance(rights[0][1], Tile) else None)
     cores, frames = _cores(most_cores, rows * columns * sum(b[0][0] for b in rights)), []
-    for top, bottom, left, right in _areas(rows, columns, tile, cores):
+    for core, (top, bottom, left, right) in enumerate(_areas(rows, columns, tile, cores)):
         block = _even_cut(bottom - top, blocking.MAX_BLOCK, tile.rows)
         terms: Any = [_term(a, b, block) for a, b in pairs]
         if not all(terms):
             return None
         sizes = block, tile.rows, tile.columns, steps[0], count
         kernels = (tile_sums(each, tile.columns) for each in (tile, tile.at_edge(right - left)))
-        head = blocking.CORE.pack(strip(), *kernels, top, bottom, left, right, *sizes)
+        head = blocking.CORE.pack(strip(), *kernels, core, top, bottom, left, right, *sizes)
         frames.append(head + b"".join(terms))
     return frames
-
-
-class _Rooms(threading.local):
-    """Each calling thread's space for the copies that its cores make."""
-
-    def __init__(self) -> None:
-        self._memory: list[Array] = []
-        self._addresses: list[bytes] = []
-
-    def addresses(self, cores: int) -> list[bytes]:
-        while len(self._memory) < cores:
-            self._memory.append(empty(np.zeros(0, np.float32), blocking.ROOM))
-            self._addresses.append(struct.pack("q", self._memory[-1].ctypes.data))
-        return self._addresses
-
-
-_rooms = _Rooms()
 
 
 def multiply(
@@ -157,6 +139,7 @@ def multiply(
     call = blocking.CALL.pack(id(out), *vectors, alpha, beta)
     for a, b in zip(lefts, rights, strict=True):
         call += _ids(id(a), id(b.memory if isinstance(b, Panels) else b))
-    frames = zip(_rooms.addresses(len(plan)), plan, strict=False)
-    pool.run(blocking.product(), [room + fixed + call for room, fixed in frames])
+    room = pool.room("copies", len(plan) * blocking.ROOM)
+    head = id(room).to_bytes(8, "little")
+    pool.run(blocking.product(), [head + fixed + call for fixed in plan], (operands, room))
     return True

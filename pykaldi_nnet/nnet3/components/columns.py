@@ -13,6 +13,7 @@ from pykaldi_nnet.io.codec import Codec
 from pykaldi_nnet.io.fields import MAX_DIM
 from pykaldi_nnet.io.stream import Reader
 from pykaldi_nnet.matrix.device import Array, namespace
+from pykaldi_nnet.matrix.fusion import multiply
 from pykaldi_nnet.matrix.row_lists import Resident, run_sums
 from pykaldi_nnet.nnet3.component import Call, Component, Property, SameDim
 from pykaldi_nnet.nnet3.declare import COUNT, INT_LIST, implied_dim, option, require_multiple
@@ -72,9 +73,9 @@ class ElementwiseProductComponent(_Reduction):
 
 
 def _product(factors: list[Array], out: Array) -> None:
-    namespace(out).multiply(factors[0], factors[1], out=out)
+    multiply(factors[0], factors[1], out=out)
     for factor in factors[2:]:
-        out *= factor
+        multiply(out, factor, out=out)
 
 
 class SumBlockComponent(_Reduction):

@@ -8,7 +8,7 @@ from pykaldi_nnet.io.arrays import VECTOR
 from pykaldi_nnet.io.codec import BOOL, INT
 from pykaldi_nnet.io.fields import field
 from pykaldi_nnet.matrix.device import Array, namespace
-from pykaldi_nnet.matrix.fusion import fused
+from pykaldi_nnet.matrix.fusion import assign, fused
 from pykaldi_nnet.matrix.reductions import row_dot
 from pykaldi_nnet.nnet3.component import Call, Property, SameDim
 from pykaldi_nnet.nnet3.components.nonlinear import REPAIR_PROBABILITY
@@ -22,7 +22,7 @@ class _Copy(SameDim, abstract=True):
     dim: int = option("<Dim>", "dim", codec=COUNT)
 
     def forward(self, x: Array, y: Array, call: Call) -> None:
-        y[...] = x
+        assign(y, x)
 
 
 class NoOpComponent(_Copy):

@@ -10,6 +10,7 @@ from pykaldi_nnet.io.codec import BOOL, DOUBLE, FLOAT, Codec
 from pykaldi_nnet.io.fields import Size, field
 from pykaldi_nnet.matrix.blas import add_scaled
 from pykaldi_nnet.matrix.device import Array, empty, namespace, to_host
+from pykaldi_nnet.matrix.fusion import assign_scaled
 from pykaldi_nnet.matrix.lstm import backprop_lstm_nonlinearity, compute_lstm_nonlinearity
 from pykaldi_nnet.matrix.reductions import row_dot
 from pykaldi_nnet.matrix.row_lists import Resident
@@ -211,10 +212,7 @@ class BackpropTruncationComponent(SameDim):
         )
 
     def forward(self, x: Array, y: Array, call: Call) -> None:
-        if self.factor == 1:
-            y[...] = x
-        else:
-            namespace(x).multiply(x, self.factor, out=y)
+        assign_scaled(y, x, self.factor)
 
     def backward(
         self, x: Any, y: Any, dy: Array, dx: Array | None, update: Self | None, call: Call

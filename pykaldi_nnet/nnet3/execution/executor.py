@@ -22,17 +22,19 @@ from numpy.typing import DTypeLike
 
 from pykaldi_nnet.errors import NnetError, require
 from pykaldi_nnet.logs import log, verbosity
+from pykaldi_nnet.matrix import native
 from pykaldi_nnet.matrix.device import CPU, Array, Device, seeded
 from pykaldi_nnet.matrix.graphs import replays
 from pykaldi_nnet.nnet3.component import Call, Component, Property
 from pykaldi_nnet.nnet3.computation import Command, Computation, Op
 from pykaldi_nnet.nnet3.execution.memory import Arena, View
 from pykaldi_nnet.nnet3.execution.moves import Action
-from pykaldi_nnet.nnet3.execution.replay import Bound, with_graphs
+from pykaldi_nnet.nnet3.execution.replay import Bound, on_tape, with_graphs
 from pykaldi_nnet.nnet3.execution.schedule import Schedule, Step, schedule
 from pykaldi_nnet.nnet3.network import Nnet
 
 _DEBUG_VERBOSITY = 5
+_RECORDED_FROM = 1 << 18  # weights; a smaller network need not load the compiler
 
 
 @dataclass(frozen=True)
@@ -99,11 +101,17 @@ class _Workspace(threading.local):
         self.bound = WeakKeyDictionary()
 
 
+def _weights(nnet: Nnet) -> int:
+    products = (each for each in nnet.components if hasattr(each, "linear_params"))
+    return sum(each.linear_params.size for each in products)
+
+
 class Executor:
     """Backward passes add the change of the parameters to `update`; statistics go to `stats`.
 
     The networks must be on `device` already, and keep their component objects. Threads may share
     an executor that changes no network. As in Kaldi, matrices are compressed only on a GPU.
+    With `constant`, the caller promises that the network will not change.
     """
 
     def __init__(
@@ -116,10 +124,13 @@ class Executor:
         seed: int = 0,
         dtype: DTypeLike = np.float32,
         debug: bool = False,
+        constant: bool = False,
     ) -> None:
         self.nnet, self.device, self.update, self.stats = nnet, device, update, stats
         self.dtype = dtype
         self.debug = debug or log.isEnabledFor(verbosity(_DEBUG_VERBOSITY))
+        large = constant and not device.is_gpu and _weights(nnet) >= _RECORDED_FROM
+        self.records = large and native.available()
         self._schedules: WeakKeyDictionary[Computation, Schedule] = WeakKeyDictionary()
         self._scheduling = threading.Lock()
         self._workspace = _Workspace()
@@ -198,7 +209,9 @@ class _Binder:
         if self.executor.debug:
             return list(map(self.logged_step, steps))
         bound, xp = list(map(self.step, steps)), self.executor.device.xp
-        return with_graphs(bound, xp) if replays(xp) else [step.run for step in bound]
+        if replays(xp):
+            return with_graphs(bound, xp)
+        return on_tape(bound) if self.executor.records else [step.run for step in bound]
 
     def value(self, argument: Any) -> Any:
         """Equal views give the same object, by which components know that they work in place."""

@@ -13,14 +13,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pykaldi_nnet.matrix.blocks import row_blocks
-from pykaldi_nnet.matrix.device import Array, namespace
-from pykaldi_nnet.matrix.fusion import assign, fused, multiply, plus_scaled
+from pykaldi_nnet.matrix.device import Array
+from pykaldi_nnet.matrix.fusion import accumulate, assign, assign_scaled, fused, plus_scaled
 from pykaldi_nnet.matrix.row_lists import run_sums
 from pykaldi_nnet.nnet3.execution.memory import View
 
 Rows = NDArray[np.integer[Any]]
 
-_LARGE = 1 << 16  # elements: from here on, a move is worth a compiled loop
+_LARGE = 1 << 16  # elements: from here on, two moves are worth merging
 
 
 class Action(NamedTuple):
@@ -31,17 +31,6 @@ class Action(NamedTuple):
 
     function: Callable[..., None]
     arguments: tuple[Any, ...]
-
-
-def _add(destination: Array, source: Array) -> None:
-    destination += source
-
-
-def _copy_scaled(destination: Array, source: Array, alpha: float) -> None:
-    if destination.size < _LARGE:
-        namespace(source).multiply(source, alpha, out=destination)
-    else:
-        multiply(source, alpha, out=destination)
 
 
 def _add_scaled(destination: Array, source: Array, alpha: float) -> None:
@@ -55,6 +44,10 @@ def _blend(a: Any, alpha: Any, b: Any, beta: Any) -> Any:
 
 def _copy_sum(destination: Array, *terms: Any) -> None:
     _blend(*terms, out=destination)
+
+
+_COPIES, _ADDITIONS = (assign, assign_scaled), (accumulate, _add_scaled)
+RECORDABLE = {*_COPIES, *_ADDITIONS, _copy_sum}
 
 
 def _add_sums(destination: Array, source: Array, alpha: float) -> None:
@@ -95,16 +88,17 @@ def clear_rows(destination: View, rows: Rows) -> Action:
 
 def move(destination: View, source: View, alpha: float, add: bool) -> Action:
     """destination = alpha * source, or += with `add`."""
-    if alpha == 1 and not (add and math.prod(destination.shape) >= _LARGE):
-        return Action(_add if add else assign, (destination, source))
-    return Action(_add_scaled if add else _copy_scaled, (destination, source, alpha))
+    if alpha == 1:
+        return Action(accumulate if add else assign, (destination, source))
+    return Action(_add_scaled if add else assign_scaled, (destination, source, alpha))
 
 
 def merged(first: Action, second: Action) -> Action | None:
     """One pass for a large copy and the addition to it, if that is what they are."""
-    if first.function not in (assign, _copy_scaled) or second.function is not _add_scaled:
+    if first.function not in _COPIES or second.function not in _ADDITIONS:
         return None
-    (destination, a, alpha, *_), (target, b, beta) = (*first.arguments, 1.0), second.arguments
+    destination, a, alpha, *_ = *first.arguments, 1.0
+    target, b, beta, *_ = *second.arguments, 1.0
     apart = isinstance(a, View) and (a == destination or a.buffer is not destination.buffer)
     apart = apart and b.buffer is not destination.buffer
     if target != destination or not apart or math.prod(target.shape) < _LARGE:

@@ -1,15 +1,19 @@
-"""On a GPU, runs of steps that leave nothing on the host become graphs.
+"""Which steps can be repeated without Python.
 
-In inference that is usually a whole stage. In training it is what lies between the steps that
-toss coins, keep memos or learn, which includes the time loops.
+On a GPU, runs of steps that leave nothing on the host become graphs. In inference that is usually
+a whole stage. In training it is what lies between the steps that toss coins, keep memos or learn,
+which includes the time loops. On the CPU, the compiled calls of a network that does not change
+are recorded on a tape.
 """
 
 from collections.abc import Callable, Iterable
+from functools import partial
 from itertools import groupby
 from typing import Any, NamedTuple
 
 from pykaldi_nnet.matrix.graphs import Replay
 from pykaldi_nnet.nnet3.component import Component, Updatable
+from pykaldi_nnet.nnet3.execution import moves
 
 _PLAIN = """Affine BackpropTruncation BatchNorm BlockAffine ClipGradient Constant ConstantFunction
     Distribute ElementwiseProduct FixedAffine FixedBias FixedScale GruNonlinearity Linear LogSoftmax
@@ -24,6 +28,11 @@ _FROZEN = "Layer", "InPlaceLogSoftmax"
 REPLAYABLE = {*_FROZEN, *RANDOM, *(f"{name}Component" for name in _PLAIN.split())}
 """Types that only launch kernels, if they are given no twin and, when random, are in test mode."""
 
+_COMPILED = """BackpropTruncation ClipGradient ElementwiseProduct LogSoftmax LstmNonlinearity
+    NoOp OutputGruNonlinearity RectifiedLinear Sigmoid Tanh"""
+RECORDABLE = {*_FROZEN, *(f"{name}Component" for name in _COMPILED.split())}
+"""Types whose forward pass touches arrays only through `fusion` and `blas`."""
+
 _COUNTERS = {"BackpropTruncationComponent"}
 """These may have a twin. They add to its statistics, and on the host always the same amounts."""
 
@@ -36,11 +45,16 @@ _FEWEST_STEPS = 4
 class Bound(NamedTuple):
     """A step with its arrays. One without a component moves data, which can always be replayed."""
 
-    run: Callable[[], None]
+    run: partial[None]
     component: Component | None = None
     twin: Component | None = None
     backward: bool = False
     memo: bool = False
+
+    def recordable(self) -> bool:
+        if self.component is None:
+            return self.run.func in moves.RECORDABLE
+        return not (self.backward or self.twin) and self.component.type in RECORDABLE
 
     def replayable(self) -> bool:
         if self.component is None:
@@ -106,3 +120,9 @@ def with_graphs(steps: list[Bound], xp: Any) -> list[Callable[[], None]]:
         long = replayable and len(run) >= _FEWEST_STEPS
         calls += [_Run(run, xp)] if long else [step.run for step in run]
     return calls
+
+
+def on_tape(steps: list[Bound]) -> list[Callable[[], None]]:
+    from pykaldi_nnet.matrix.native.tapes import Tape
+
+    return [Tape([(step.run, step.recordable()) for step in steps])]

@@ -29,15 +29,15 @@ class Layer(Component, abstract=True):
         self, original: Any, scale: Array | None, bias: Array, floor: Array | None, device: Device
     ) -> None:
         self._original: Component = original
-        self._weights, self._scale, self._device = original.linear_params, scale, device
+        self.linear_params, self._scale, self._device = original.linear_params, scale, device
         self._bias = device.put(bias) if bias.any() else None
         self._floor = None if floor is None else device.put(floor)
-        self._tap_count = self._weights.shape[1] // self.input_dim
+        self._tap_count = self.linear_params.shape[1] // self.input_dim
         self._filters = filters_quickly(self._tap_count, self.input_dim, self.output_dim, device)
 
     def _taps(self) -> list[Array]:
         """Not kept, since a product on the CPU has its own copy."""
-        weights, dim = self._weights, self.input_dim
+        weights, dim = self.linear_params, self.input_dim
         weights = self._device.put(
             weights if self._scale is None else weights * self._scale[:, None]
         )

@@ -25,7 +25,7 @@ U = TypeVar("U", bound=Utterance)
 
 SHRINK = 0.7
 
-_CPU_FRAMES = 3072  # in a batch: large products that still suit the cache
+_CPU_FRAMES = 1536  # in a batch: large products that still suit the cache
 _RECURRENT_FACTOR = 2  # a time loop needs many sequences before its products are efficient
 _MAX_WAITING = 1 << 25  # values that may be held back while a batch fills
 _SMALLEST_SHARE = 2  # a batch is split between cores if it is more than half full
@@ -102,7 +102,7 @@ class Runner:
         shrink: float = SHRINK,
     ) -> None:
         self.compiler = CachingCompiler(nnet, options.optimization, cache or CacheOptions())
-        self._executor = Executor(nnet, device, debug=options.debug)
+        self._executor = Executor(nnet, device, debug=options.debug, constant=True)
         self._input_name, self._shrink = input_name, shrink
         self._output_dim = nnet.output_dim() or 0
         self._cores = blas_threads() if parallel and not (device.is_gpu or options.debug) else 1
