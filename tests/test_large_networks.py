@@ -29,6 +29,10 @@ def inputs(tmp_path_factory):
     for network in example_shapes(size):
         config = made.path(f"{network}.config")
         config.write_text(re.sub(RANDOM_PARTS, r"\1=0", config.read_text()))
+    xvector = pk.load(made.path("xvector.raw"))  # without statistics, Kaldi would draw them
+    variances = (item for item in xvector.weights().items() if item[0].endswith(".variance"))
+    xvector.set_weights({name: np.linspace(1, 2, len(old)) for name, old in variances})
+    xvector.save(made.path("xvector.raw"))
     return made
 
 
