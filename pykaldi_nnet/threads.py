@@ -7,12 +7,14 @@ import os
 import queue
 import threading
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Sequence
-from contextlib import AbstractContextManager, closing, suppress
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from typing import Any, TypeVar
 
 T = TypeVar("T")
 R = TypeVar("R")
+
+_limits: list[object] = []  # one for each block that holds BLAS to a thread
 
 
 def read_ahead(items: Generator[T, None, None], depth: int = 2) -> Generator[T, None, None]:
@@ -57,13 +59,20 @@ def _blas() -> Any:
 
 def blas_threads() -> int:
     """How many cores to use now. BLAS has weighed OMP_NUM_THREADS and the CPU affinity."""
-    return max((library.num_threads for library in _blas().lib_controllers), default=1)
+    if _limits:  # asking BLAS would release the GIL, which threads that are at work queue for
+        return 1
+    return max([library.num_threads for library in _blas().lib_controllers], default=1)
 
 
-def one_blas_thread() -> AbstractContextManager[object]:
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
     """For a block in which our own threads use the cores."""
-    limit: AbstractContextManager[object] = _blas().limit(limits=1)
-    return limit
+    with _blas().limit(limits=1) as limit:
+        _limits.append(limit)
+        try:
+            yield
+        finally:
+            _limits.remove(limit)
 
 
 @functools.cache

@@ -60,8 +60,8 @@ def main() -> NoReturn:
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, _terminate)
     keep_freed_memory()
-    # Idle BLAS threads spin for 2^19 cycles, not 2^28: they would take cores from other work.
-    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "19")
+    # Idle BLAS threads spin for 2^16 cycles, not 2^28: they would take cores from other work.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")
     gc.disable()  # imports make no garbage, and collecting during them is a tenth of their time
     tool = load_tool(name)
     gc.freeze()

@@ -183,10 +183,10 @@ def add_scaled(out: Array, x: Array, alpha: Any) -> None:
         plus_scaled(out, xp.asarray(x, out.dtype), factor, out=out)
         return
     plain = out.flags.carray and x.flags.c_contiguous
-    large = plain and 4096 < out.size < 2**31 and (x.shape, x.dtype) == (out.shape, out.dtype)
-    if large and (axpy := cblas("axpy", out.dtype.char)):
-        axpy(out.size, alpha, x.ctypes.data, 1, out.ctypes.data, 1)
-    elif out.size >= fusion.COMPILED_FROM and x.dtype == out.dtype:
+    alike = (x.shape, x.dtype) == (out.shape, out.dtype)
+    if alike and out.size >= fusion.COMPILED_FROM and native.available():
         plus_scaled(out, x, float(alpha), out=out)
+    elif alike and plain and 4096 < out.size < 2**31 and (axpy := cblas("axpy", out.dtype.char)):
+        axpy(out.size, alpha, x.ctypes.data, 1, out.ctypes.data, 1)
     else:
         out += x if alpha == 1 else out.dtype.type(alpha) * x

@@ -79,6 +79,7 @@ def test_the_compiled_loop_equals_the_formula_and_stays_in_bounds(processor, nam
             assert (room == 7).all()
 
 
+@pytest.mark.skipif(not fusion.native.available(), reason="nothing is compiled here")
 @pytest.mark.parametrize("function", [np.exp, np.tanh, np.log])
 def test_elementary_functions_are_accurate_for_any_float(processor, function):
     anything = np.random.default_rng(0).integers(2**32, size=500_000, dtype=np.uint32).view("f")

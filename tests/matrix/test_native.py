@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -12,11 +13,14 @@ from threadpoolctl import threadpool_limits
 
 from pykaldi_nnet.matrix import native
 from pykaldi_nnet.matrix.blas import gemm
+from pykaldi_nnet.matrix.fusion import plus_scaled
 from pykaldi_nnet.matrix.reductions import row_argmax
 from tests.support.data import randn, relative_error
 from tests.support.shell import ROOT
 
-pytestmark = pytest.mark.skipif(not native.available(), reason="nothing is compiled here")
+CPU_INFO = Path("/proc/cpuinfo")
+SUITED = CPU_INFO.exists() and " avx2 " in CPU_INFO.read_text()
+pytestmark = pytest.mark.skipif(not SUITED, reason="nothing is compiled here")
 
 CHECK = """
 import numpy as np
@@ -82,6 +86,15 @@ def test_threads_can_compute_at_once():
     with threadpool_limits(2), ThreadPoolExecutor(4) as pool:
         results = list(pool.map(lambda x: gemm(x.T, x), matrices))
     assert relative_error(np.array(results), matrices.swapaxes(1, 2) @ matrices) < 1e-6
+
+
+def test_more_threads_than_cores_lose_no_share():
+    x, total = np.ones((600, 600), np.float32), np.zeros((600, 600), np.float32)
+    with threadpool_limits(7):
+        for step in range(2000):
+            plus_scaled(total, x, 1, out=total)
+            time.sleep(0.002 * (step % 50 == 0))  # long enough for the helpers to fall asleep
+    assert (total == 2000).all()
 
 
 def test_the_first_of_equal_largest_values_is_found():

@@ -6,16 +6,15 @@ work that is large enough to repay the compiler's start.
 
 import functools
 import os
-
-from pykaldi_nnet.matrix.native import pool
+import sys
 
 SWITCH = "PYKALDI_NNET_COMPILE"
 
 
 @functools.cache
 def available() -> bool:
-    """It takes an x86 processor with AVX2, and a numpy whose OpenBLAS lends its threads."""
-    if os.environ.get(SWITCH) == "0" or not pool.exists():
+    """It takes Linux, and an x86 processor with AVX2."""
+    if os.environ.get(SWITCH) == "0" or sys.platform != "linux":
         return False
     from pykaldi_nnet.matrix.native.machine import host
 

@@ -110,6 +110,15 @@ class Value:
         """Where the elements are, given the `id` of a numpy array."""
         return self.at(_DATA, "i8").load("ptr")
 
+    def watch(self) -> "Value":
+        """Load a word that other threads change."""
+        return self.code.emit("i64", f"load atomic i64, {self} seq_cst, align 8")
+
+    def exchange(self, old: int, new: int) -> "Value":
+        """Whether the word here was `old`; if so, it is now `new`."""
+        pair = self.code.emit("{i64, i1}", f"cmpxchg {self}, i64 {old}, i64 {new} seq_cst seq_cst")
+        return self.code.emit("i1", f"extractvalue {pair}, 1")
+
     def prefetch(self) -> None:
         """Into the second cache. Any address will do."""
         self.code.intrinsic("void", "prefetch.p0", self, "i32 0", "i32 2", "i32 1")
@@ -184,15 +193,16 @@ class Function:
         self._block = label
 
     @contextlib.contextmanager
-    def loop(self, start: Any, stop: Value, step: Any = 1, *carried: Value) -> Iterator[Loop]:
-        """Over `range(start, stop, step)`."""
+    def loop(self, start: Any, stop: Any, step: Any = 1, *carried: Value) -> Iterator[Loop]:
+        """Over `range(start, stop, step)`, or for as long as a function `stop` of that holds."""
         number, before = next(self._numbers), self._block
         test, body, done = (f"{part}{number}" for part in ("test", "body", "done"))
         self._lines.append(f"br label %{test}")
         self._begin(test)
-        first, initial = len(self._lines), [stop.like(start), *carried]
+        first, initial = len(self._lines), [self.constant("i64", 0).like(start), *carried]
         index, *current = (self.emit(value.type, f"phi {value.type}") for value in initial)
-        self._lines.append(f"br {index.compare('slt', stop)}, label %{body}, label %{done}")
+        going = index.compare("slt", stop) if isinstance(stop, Value) else stop(index)
+        self._lines.append(f"br {going}, label %{body}, label %{done}")
         self._begin(body)
         yield (loop := Loop(index, list(current)))
         for line, (old, new) in enumerate(zip(initial, [index + step, *loop.carried], strict=True)):

@@ -1,8 +1,4 @@
-"""Running compiled functions on all cores.
-
-They borrow OpenBLAS's threads, which are still awake from the last product. Threads of our own
-would have to be woken, and would then compete with those for the cores.
-"""
+"""Running compiled functions, on one core or on as many as BLAS would use."""
 
 import ctypes
 import functools
@@ -14,29 +10,23 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pykaldi_nnet.matrix.device import Array, empty
-from pykaldi_nnet.matrix.symbols import numpy_library
+from pykaldi_nnet.threads import blas_threads
+
+MOST_CORES = 64
 
 _caller = functools.cache(ctypes.CFUNCTYPE(None, ctypes.c_char_p))
 
 
 @functools.cache
-def _openblas() -> tuple[Any, ctypes.c_int]:
-    """Its `gotoblas_pthread(threads, function, arguments, stride)`, and its number of threads."""
-    library = numpy_library()
-    if not (hasattr(library, "gotoblas_pthread") and hasattr(library, "blas_cpu_number")):
-        return None, ctypes.c_int(1)
-    routine = library.gotoblas_pthread
-    routine.argtypes = ctypes.c_int, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_int
-    return routine, ctypes.c_int.in_dll(library, "blas_cpu_number")
+def team() -> Any:
+    from pykaldi_nnet.matrix.native.team import team
 
-
-def exists() -> bool:
-    return _openblas()[0] is not None
+    return team()
 
 
 def cores() -> int:
-    """How many frames `run` can take now."""
-    return _openblas()[1].value
+    """How many frames `run` should be given now."""
+    return min(blas_threads(), MOST_CORES)
 
 
 def shares(size: int, count: int, unit: int = 1) -> list[tuple[int, int]]:
@@ -79,8 +69,10 @@ def run(function: int, frames: Sequence[bytes], operands: object = None) -> None
         this_thread.calls.append(Call(function, frames, operands))
     if len(frames) == 1:
         _caller(function)(frames[0])
-    else:
-        _openblas()[0](len(frames), function, b"".join(frames), len(frames[0]))
+        return
+    if (helpers := team()).size < len(frames):
+        helpers.grow(len(frames))
+    helpers.dispatch(helpers.board, function, b"".join(frames), len(frames), len(frames[0]))
 
 
 @contextmanager
@@ -91,8 +83,3 @@ def recording(calls: list[Call] | None) -> Iterator[None]:
         yield
     finally:
         this_thread.calls = outer
-
-
-def fork_and_join() -> int:
-    """The address of OpenBLAS's routine."""
-    return ctypes.cast(_openblas()[0], ctypes.c_void_p).value or 0

@@ -13,6 +13,7 @@ import numpy as np
 from pykaldi_nnet.matrix.native import pool
 from pykaldi_nnet.matrix.native.builder import Function
 from pykaldi_nnet.matrix.native.machine import once
+from pykaldi_nnet.matrix.native.team import dispatcher, team
 
 Step = Callable[[], None]
 
@@ -21,14 +22,10 @@ Step = Callable[[], None]
 def _player() -> int:
     code = Function()
     word = code.take("ptr")[0].words()
-    fork_and_join, table, count = word("ptr"), word("ptr"), word()
+    dispatch, board, table, count = word("ptr"), word("ptr"), word("ptr"), word()
     with code.loop(0, count) as (number, _):
         word = table.at(4 * number, "i64").words()
-        function, frames, cores, stride = word("ptr"), word("ptr"), word(), word()
-        with code.when(cores.compare("eq", 1)):
-            function(frames)
-        with code.when(cores.compare("ne", 1)):
-            fork_and_join(cores.cast("trunc", "i32"), function, frames, stride.cast("trunc", "i32"))
+        dispatch(board, word("ptr"), word("ptr"), word(), word())
     return code.compile()
 
 
@@ -38,7 +35,8 @@ def _replaying(calls: list[pool.Call]) -> Step:
     for row, call in zip(table, calls, strict=True):
         row[:] = call.function, place, len(call.frames), len(call.frames[0])
         place += sum(map(len, call.frames))
-    frame = np.array([pool.fork_and_join(), table.ctypes.data, len(calls)], np.int64).tobytes()
+    words = dispatcher(), team().board, table.ctypes.data, len(calls)
+    frame = np.array(words, np.int64).tobytes()
     return functools.partial(pool.run, _player(), [frame], (frames, table, calls))
 
 
