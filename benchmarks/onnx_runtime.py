@@ -1,4 +1,4 @@
-"""Time the exported graphs in onnxruntime beside our own forward pass; print a Markdown table.
+"""Time the exported graphs in onnxruntime beside the Python API; print a Markdown table.
 
 Both take whole utterances from memory, with the model loaded, and use all cores. Each figure is
 frames of input a second, from the fastest run.
@@ -16,93 +16,50 @@ from typing import Any
 
 import numpy as np
 import onnxruntime  # type: ignore[import-untyped]
-from onnx import ModelProto
 
+import pykaldi_nnet as pk
 from benchmarks.inputs import Inputs
 from benchmarks.networks import SIZES
-from pykaldi_nnet.cli import keep_freed_memory
-from pykaldi_nnet.export.onnx.nnet1 import export_nnet1
-from pykaldi_nnet.export.onnx.nnet3 import ExportOptions, export_nnet3
-from pykaldi_nnet.io.arrays import MATRIX
-from pykaldi_nnet.io.tables import read_table
-from pykaldi_nnet.matrix.device import CPU, Array
-from pykaldi_nnet.nnet1 import network
-from pykaldi_nnet.nnet1.frontend import FrontEnd
-from pykaldi_nnet.nnet1.inference import forward_table
-from pykaldi_nnet.nnet3.collapse import prepare_for_test
-from pykaldi_nnet.nnet3.inference.frames import FrameComputer
-from pykaldi_nnet.nnet3.inference.options import ChunkOptions, RunOptions, XvectorOptions
-from pykaldi_nnet.nnet3.inference.utterances import Utterance
-from pykaldi_nnet.nnet3.inference.xvectors import XvectorComputer
-from pykaldi_nnet.nnet3.network import Nnet
-from pykaldi_nnet.nnet3.passes.options import CacheOptions
+from pykaldi_nnet.matrix.device import Array
 
-Table = list[tuple[str, Array]]
-Forward = Callable[[Table], Iterable[Array]]
-Pair = tuple[ModelProto, Forward]
+Forward = Callable[[list[Array]], Iterable[Array]]
 
-_LONGEST = 800  # frames of an utterance
-
-
-def _nnet1(inputs: Inputs, name: str, transform_name: str = "") -> Pair:
-    nnet = network.Nnet.read(inputs.path(name))
-    front_end = FrontEnd.read(transform_name and str(inputs.path(transform_name)), nnet.input_dim)
-    model = export_nnet1(nnet, front_end.transform)
-    return model, lambda table: (y for _, y in forward_table(nnet, front_end, table))
-
-
-def _utterances(table: Table) -> Any:
-    return [Utterance(*entry) for entry in table]
-
-
-def _frames(inputs: Inputs, name: str, step: int = 1) -> Pair:
-    nnet = prepare_for_test(Nnet.read(inputs.path(name)))
-    computer = FrameComputer(nnet, chunking=ChunkOptions(_LONGEST, step))
-
-    def forward(table: Table) -> Iterable[Array]:
-        return (np.vstack(list(y.blocks)) for _, y in computer.outputs(_utterances(table)))
-
-    return export_nnet3(nnet, ExportOptions(frame_subsampling_factor=step)), forward
-
-
-def _xvector(inputs: Inputs) -> Pair:
-    nnet = prepare_for_test(Nnet.read(inputs.path("xvector.raw")))
-    computer = XvectorComputer(nnet, CPU, RunOptions(), CacheOptions())
-
-    def forward(table: Table) -> Iterable[Array]:
-        return (y for _, y in computer.vectors(_utterances(table), XvectorOptions()))
-
-    return export_nnet3(nnet), forward
-
-
-NETWORKS: dict[str, Callable[[Inputs], Pair]] = {
-    "nnet1 DNN": partial(_nnet1, name="dnn.nnet", transform_name="splice.nnet"),
-    "nnet1 RNN": partial(_nnet1, name="rnn.nnet"),
-    "nnet1 LSTM": partial(_nnet1, name="lstm.nnet"),
-    "TDNN": partial(_frames, name="tdnn.raw"),
-    "TDNN-F, every third frame": partial(_frames, name="tdnnf.raw", step=3),
-    "TDNN-LSTM": partial(_frames, name="tdnnlstm.raw"),
-    "TDNN-LSTM, every third frame": partial(_frames, name="tdnnlstm.raw", step=3),
-    "X-vector": _xvector,
+# Each with its file, its feature transform and its frame subsampling factor.
+NETWORKS = {
+    "nnet1 DNN": ("dnn.nnet", "splice.nnet", 1),
+    "nnet1 RNN": ("rnn.nnet", "", 1),
+    "nnet1 LSTM": ("lstm.nnet", "", 1),
+    "TDNN": ("tdnn.raw", "", 1),
+    "TDNN-F, every third frame": ("tdnnf.raw", "", 3),
+    "TDNN-LSTM": ("tdnnlstm.raw", "", 1),
+    "TDNN-LSTM, every third frame": ("tdnnlstm.raw", "", 3),
+    "X-vector": ("xvector.raw", "", 1),
 }
 
 
-def _runtime(model: ModelProto, threads: int, workers: int) -> Forward:
+def _exported(inputs: Inputs, name: str, transform: str, step: int) -> tuple[Path, Forward]:
+    """The graph's file, and our own forward pass."""
+    model = pk.load(inputs.path(name), inputs.path(transform) if transform else None)
+    options: Any = {"frame_subsampling_factor": step} if step > 1 else {}
+    model.to_onnx(path := inputs.folder / "model.onnx", **options)
+    embeds = name == "xvector.raw"
+    return path, model.embed_many if embeds else partial(model.compute_many, **options)
+
+
+def _runtime(path: Path, threads: int, workers: int) -> Forward:
     """`workers` utterances at a time, each with `threads` threads."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
-    session = onnxruntime.InferenceSession(model.SerializeToString(), options)
+    session = onnxruntime.InferenceSession(path, options)
 
-    def forward(table: Table) -> Iterable[Array]:
+    def forward(table: list[Array]) -> Iterable[Array]:
         with ThreadPoolExecutor(workers) as pool:
-            yield from pool.map(
-                lambda entry: session.run(None, {"input": entry[1][None]})[0][0], table
-            )
+            yield from pool.map(lambda x: session.run(None, {"input": x[None]})[0][0], table)
 
     return forward
 
 
-def _timed(forward: Forward, table: Table, runs: int) -> tuple[float, Array]:
+def _timed(forward: Forward, table: list[Array], runs: int) -> tuple[float, Array]:
     """The shortest time, and the first utterance's output."""
     first, *_ = forward(table[:2])
     seconds = []
@@ -119,18 +76,18 @@ def main() -> None:
     parser.add_argument("folder", type=Path, help="where the data and models are kept")
     parser.add_argument("--size", choices=SIZES, default="cpu")
     parser.add_argument("--utterances", type=int, default=32)
-    parser.add_argument("--runs", type=int, default=2)
+    parser.add_argument("--runs", type=int, default=3)
     args = parser.parse_args()
-    keep_freed_memory()  # as the tools do
     tools = Path(__file__).resolve().parent.parent / "bin"
     inputs = Inputs(args.folder.resolve() / args.size, SIZES[args.size], tools)
-    table = list(islice(read_table(f"scp:{inputs.path('feats.scp')}", MATRIX), args.utterances))
-    frames, cores = sum(len(x) for _, x in table), len(os.sched_getaffinity(0))
+    with pk.read_table(f"scp:{inputs.path('feats.scp')}") as reader:
+        table = [x for _, x in islice(reader, args.utterances)]
+    frames, cores = sum(map(len, table)), len(os.sched_getaffinity(0))
 
     heading = ["Ours", "onnxruntime, one utterance at a time", "One for each core", "Difference"]
     print(f"| Network | {' | '.join(heading)} |\n|---|{'--:|' * len(heading)}")
-    for name, load in NETWORKS.items():
-        model, forward = load(inputs)
+    for name, files in NETWORKS.items():
+        model, forward = _exported(inputs, *files)
         ours, wanted = _timed(forward, table, args.runs)
         shared, got = _timed(_runtime(model, cores, 1), table, args.runs)
         apart, _ = _timed(_runtime(model, 1, cores), table, args.runs)

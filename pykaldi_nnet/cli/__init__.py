@@ -25,7 +25,7 @@ def load_tool(name: str) -> "Tool":
     return tool
 
 
-def keep_freed_memory() -> None:
+def _keep_freed_memory() -> None:
     """Have glibc reuse large blocks; by default each minibatch would fault its pages in anew.
 
     The first stretch of that heap gets huge pages, which keep weights evenly spread in the cache.
@@ -59,7 +59,7 @@ def main() -> NoReturn:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, _terminate)
-    keep_freed_memory()
+    _keep_freed_memory()
     # Idle BLAS threads spin for 2^16 cycles, not 2^28: they would take cores from other work.
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")
     gc.disable()  # imports make no garbage, and collecting during them is a tenth of their time
