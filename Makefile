@@ -14,7 +14,7 @@ install: .venv/installed
 
 demo: install
 	recipes/nnet1/run.sh
-	recipes/nnet3/run.sh --epochs 4
+	recipes/nnet3/run.sh --epochs 4 --num-jobs 2
 
 # Compares with recordings of Kaldi, or with Kaldi itself if KALDI_PREFIX is set.
 test: install

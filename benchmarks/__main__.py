@@ -1,6 +1,6 @@
 """Time our tools beside Kaldi's, as whole processes, and print Markdown tables.
 
-The two sides run in turn; each figure is the median of the runs. Without --kaldi only ours run.
+Each figure is the median of runs in a row. Without --kaldi only ours run.
 """
 
 import argparse

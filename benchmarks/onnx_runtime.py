@@ -39,7 +39,8 @@ NETWORKS = {
 
 def _exported(inputs: Inputs, name: str, transform: str, step: int) -> tuple[Path, Forward]:
     """The graph's file, and our own forward pass."""
-    model = pk.load(inputs.path(name), inputs.path(transform) if transform else None)
+    front = inputs.path(transform) if transform else None
+    model = pk.load(inputs.path(name), feature_transform=front)
     options: Any = {"frame_subsampling_factor": step} if step > 1 else {}
     model.to_onnx(path := inputs.folder / "model.onnx", **options)
     embeds = name == "xvector.raw"

@@ -40,20 +40,20 @@ class Bench:
     def quarter(self) -> Inputs:
         return self.inputs(self.size, SIZES[self.size].frames // 4)
 
-    def time(self, command: str, inputs: Inputs) -> Cost:
-        return _median([measure(command, self.ours, inputs.folder) for _ in range(self.runs)])
+    def time(self, command: str, inputs: Inputs, tools: Path | None = None) -> Cost:
+        """Runs follow one another, as in a recipe, so each side reuses the memory that it freed."""
+        tools = tools or self.ours
+        return _median([measure(command, tools, inputs.folder) for _ in range(self.runs)])
 
     def compare(self, command: str, inputs: Inputs) -> tuple[Cost, Cost]:
-        """Ours and Kaldi's, which run in turn."""
+        """Ours and Kaldi's."""
         record = inputs.folder / "kaldi.json"
         known = json.loads(record.read_text()) if record.exists() else {}
         if self.reuse_kaldi and command in known:
             return self.time(command, inputs), Cost(*known[command])
         if not self.kaldi:
             return self.time(command, inputs), _UNKNOWN
-        sides = self.ours, self.kaldi
-        runs = [[measure(command, side, inputs.folder) for side in sides] for _ in range(self.runs)]
-        ours, kaldi = (_median(list(side)) for side in zip(*runs, strict=True))
+        ours, kaldi = self.time(command, inputs), self.time(command, inputs, self.kaldi)
         record.write_text(json.dumps(known | {command: kaldi}))
         return ours, kaldi
 

@@ -121,8 +121,7 @@ class FixedProduct:
         self._ending, tiles = (bias, floor), _tiles(rights, rows * uses * (uses > 2))
         self._tiles = tiles if tiles and all(map(tiles.suits, rights)) else None
         if self._tiles:
-            with pool.recording(None):
-                self._rights = [tiles.laid_out(b, rows) for b in rights]
+            self._rights = [tiles.laid_out(b, rows) for b in rights]
 
     def __call__(self, lefts: Sequence[Array], out: Array, add: bool = False) -> None:
         if not self._tiles:
@@ -184,7 +183,7 @@ def add_scaled(out: Array, x: Array, alpha: Any) -> None:
         return
     plain = out.flags.carray and x.flags.c_contiguous
     alike = (x.shape, x.dtype) == (out.shape, out.dtype)
-    if alike and out.size >= fusion.COMPILED_FROM and native.available():
+    if alike and out.size >= fusion.COMPILED_FROM and (native.in_use() or not plain):
         plus_scaled(out, x, float(alpha), out=out)
     elif alike and plain and 4096 < out.size < 2**31 and (axpy := cblas("axpy", out.dtype.char)):
         axpy(out.size, alpha, x.ctypes.data, 1, out.ctypes.data, 1)

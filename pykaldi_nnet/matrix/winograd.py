@@ -60,8 +60,7 @@ class FastFilter:
     def __init__(self, weights: Sequence[Array], bias: Array | None, floor: Array | None) -> None:
         self._outputs = OUTPUTS[len(weights)]
         self._spread, spread_weights, self._gather = _transforms(len(weights), floor is not None)
-        with pool.recording(None):
-            self._products = [FixedProduct(w.T) for w in spread_weights.results(*weights)]
+        self._products = [FixedProduct(w.T) for w in spread_weights.results(*weights)]
         self._ending = [0.0 if each is None else each for each in (bias, floor)]
 
     def __call__(self, x: Array, y: Array, gap: int) -> None:

@@ -91,4 +91,4 @@ def test_an_unknown_type_is_refused_by_name(monkeypatch):
 def test_without_the_onnx_package(ours, name):
     Path("sitecustomize.py").write_text("import sys; sys.modules['onnx'] = None")
     assert "<onnx-out>" in ours(f"{name} --help", PYTHONPATH=".").err
-    ours.refuses(f"PYTHONPATH=. {name} nnet net.onnx", "pip install 'pykaldi-nnet[onnx]'")
+    ours.refuses(f"PYTHONPATH=. {name} nnet net.onnx", "pip install onnx")

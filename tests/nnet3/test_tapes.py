@@ -39,7 +39,7 @@ def test_components(monkeypatch, case):
     x, y = bench.data(0)
     forward = partial(bench.component.forward, x, y, Call(bench.precomputed, add=False))
     (tape,) = on_tape([Bound(forward, bench.component)])
-    tape()
+    tape(), tape()
     x[...] = bench.data(1)[0]
     wanted, _ = bench.run(*bench.data(1), learn=False)
     monkeypatch.setattr(fusion.Kernel, "results", None)
@@ -62,6 +62,7 @@ def test_networks(monkeypatch, family, large):
     executor.records, computation = True, CachingCompiler(frozen).compile(request)
     got = [executor.start(computation).run(x)["output"].copy() for x in inputs]
     assert relative_error(np.array(got), np.array(wanted)) < 1e-5
+    assert (executor.start(computation).run(inputs[0])["output"] == got[0]).all()
 
 
 def test_another_thread_or_number_of_cores_records_anew():
@@ -71,11 +72,11 @@ def test_another_thread_or_number_of_cores_records_anew():
         runs.append(fusion.add(x, x, out=y))
 
     tape = Tape([(step, True)])
-    for threads, recordings in (2, 1), (2, 1), (1, 2):
+    for threads, in_python in (2, 1), (2, 2), (2, 2), (1, 3):
         x += 1
         with threadpool_limits(threads):
             tape()
-        assert len(runs) == recordings and (y == 2 * x).all()
+        assert len(runs) == in_python and (y == 2 * x).all()
     with threadpool_limits(1), ThreadPoolExecutor(1) as pool:
         pool.submit(tape).result()
-    assert len(runs) == 3
+    assert len(runs) == 4

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 def require_onnx() -> None:
     require(
         find_spec("onnx"),
-        "exporting needs the onnx package: pip install 'pykaldi-nnet[onnx]', or pip install onnx",
+        "exporting needs the onnx package: pip install onnx",
     )
 
 

@@ -19,3 +19,8 @@ def available() -> bool:
     from pykaldi_nnet.matrix.native.machine import host
 
     return bool(host().lanes)
+
+
+def in_use() -> bool:
+    """Whether some work has already been worth loading the compiler for."""
+    return bool(available.cache_info().currsize) and available()

@@ -77,7 +77,7 @@ def run(function: int, frames: Sequence[bytes], operands: object = None) -> None
 
 @contextmanager
 def recording(calls: list[Call] | None) -> Iterator[None]:
-    """With None, the block is left out of a recording."""
+    """Add the block's calls to `calls`, if that is a list."""
     outer, this_thread.calls = this_thread.calls, calls
     try:
         yield

@@ -47,8 +47,9 @@ def _recorded(step: Step, recordable: bool) -> Step | list[pool.Call]:
 
 
 class Tape:
-    """Runs steps in turn, and records those that are marked for it the first time.
+    """Runs steps in turn, and records those that are marked for it.
 
+    The first run is not kept: it prepares what the steps need, and is often the only one.
     Such a step touches arrays only through `fusion` and `blas`, and always with the same numbers.
     """
 
@@ -63,6 +64,11 @@ class Tape:
         if self._rooms is rooms and self._cores == cores:
             for run in self._runs:
                 run()
+            return
+        if not self._cores:  # it goes the same route, so that every run rounds alike
+            for step in self._steps:
+                _recorded(*step)
+            self._cores = cores
             return
         parts = [_recorded(*step) for step in self._steps]
         runs: list[Step] = []
