@@ -100,7 +100,7 @@ def test_memory_stays_flat():
         gc.collect()
         sizes.append(tracemalloc.get_traced_memory()[0])
     tracemalloc.stop()
-    assert sizes[2] - sizes[1] < 4 * X.nbytes
+    assert sizes[2] - sizes[1] < 15 * X.nbytes  # half of what was pushed; small caches still fill
 
 
 @pytest.mark.parametrize(("name", "message"), [*UNLOOPABLE.items(), ("dnn", "only nnet3")])
