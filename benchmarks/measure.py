@@ -32,7 +32,7 @@ class Cost(NamedTuple):
     cpu_seconds: float
 
 
-def _best_blas() -> dict[str, str]:
+def best_blas() -> dict[str, str]:
     """The environment, less what would hold OpenBLAS to another processor's kernels."""
     forcing = "OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"
     return {name: value for name, value in os.environ.items() if name not in forcing}
@@ -40,7 +40,7 @@ def _best_blas() -> dict[str, str]:
 
 def measure(command: str, tools: Path, folder: Path) -> Cost:
     """Run a shell command with `tools` first on PATH and the processor's best BLAS kernels."""
-    env = _best_blas() | {"PATH": f"{tools}:{os.environ['PATH']}"}
+    env = best_blas() | {"PATH": f"{tools}:{os.environ['PATH']}"}
     argv = [sys.executable, "-I", "-S", "-c", _STOPWATCH, command]
     done = subprocess.run(argv, cwd=folder, env=env, capture_output=True, errors="replace")
     if done.returncode:
@@ -64,4 +64,4 @@ def product_peak() -> float:
     """The best rate of float32 products, BLAS's or our own, in operations a second."""
     code = "from benchmarks.measure import _product_rates; print(max(_product_rates()))"
     root = Path(__file__).resolve().parent.parent
-    return float(subprocess.check_output([sys.executable, "-c", code], cwd=root, env=_best_blas()))
+    return float(subprocess.check_output([sys.executable, "-c", code], cwd=root, env=best_blas()))

@@ -21,7 +21,7 @@ import numpy as np
 
 import pykaldi_nnet as pk
 from benchmarks.inputs import Inputs
-from benchmarks.measure import measure
+from benchmarks.measure import best_blas, measure
 from benchmarks.networks import SIZES
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -165,8 +165,7 @@ def main() -> None:
     args = parser.parse_args()
     logging.disable(logging.WARNING)  # the x-vector network is untrained
     # The tools run with the processor's best kernels, which BLAS picks as it is loaded.
-    if forced := {"OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"} & os.environ.keys():
-        kept = {name: value for name, value in os.environ.items() if name not in forced}
+    if (kept := best_blas()) != os.environ:
         os.execve(sys.executable, sys.orig_argv, kept)
     sides = [ROOT / "bin", args.kaldi and args.kaldi.resolve()]
     inputs = Inputs(args.folder.resolve() / "cpu", SIZES["cpu"], sides[1] or sides[0])

@@ -9,7 +9,7 @@ import numpy as np
 
 from pykaldi_nnet.matrix import cublas, fusion, native
 from pykaldi_nnet.matrix.device import Array, empty, namespace
-from pykaldi_nnet.matrix.fusion import add, fused, plus_scaled
+from pykaldi_nnet.matrix.fusion import add, floored, plus_scaled
 from pykaldi_nnet.matrix.native import pool
 from pykaldi_nnet.matrix.symbols import COLUMN_MAJOR, NO_TRANSPOSE, cblas
 
@@ -56,11 +56,6 @@ def _products() -> Any:
     return native.available() and importlib.import_module("pykaldi_nnet.matrix.native.products")
 
 
-@fused
-def _floored(y: Any, floor: Any) -> Any:
-    return np.maximum(y, floor)
-
-
 def gemm(
     a: Array,
     b: Array,
@@ -99,7 +94,7 @@ def sum_products(
     if bias is not None:
         add(out, bias, out=out)
     if floor is not None:
-        _floored(out, floor, out=out)
+        floored(out, floor, out=out)
 
 
 class FixedProduct:

@@ -7,6 +7,10 @@ from pykaldi_nnet.matrix.device import Array
 BLOCK_ELEMENTS = 1 << 17
 
 
+def rounded_up(size: int, unit: int) -> int:
+    return size + -size % unit
+
+
 def row_blocks(matrix: Array) -> list[slice]:
     """Runs of rows of at most BLOCK_ELEMENTS, or single rows; on a GPU, all rows at once."""
     rows = len(matrix)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from pykaldi_nnet.matrix.device import Array, empty, namespace
-from pykaldi_nnet.matrix.fusion import add, fused, multiply
+from pykaldi_nnet.matrix.fusion import add, blend, fused, multiply
 from pykaldi_nnet.matrix.reductions import row_dot
 
 SQUARED_NORM_FLOOR = 2.0**-66
@@ -75,11 +75,6 @@ def normalize_per_row(
     return out
 
 
-@fused
-def _combine(dy: Any, scale: Any, x: Any, pull: Any) -> Any:
-    return dy * scale + x * pull
-
-
 def diff_normalize_per_row(
     x: Array,
     dy: Array,
@@ -98,7 +93,7 @@ def diff_normalize_per_row(
         pull += dy[:, dim] / xp.maximum(norm, dim * SQUARED_NORM_FLOOR)
     in_place = out is dy
     terms = dy[:, :dim], scale[:, None], x, pull[:, None]
-    dx = _combine(*terms, out=dy[:, :dim] if in_place else None)
+    dx = blend(*terms, out=dy[:, :dim] if in_place else None)
     if out is None or in_place:
         return dx
     return add(out, dx, out=out)

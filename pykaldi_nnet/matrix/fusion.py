@@ -133,6 +133,16 @@ def plus_scaled(total: Any, term: Any, alpha: Any) -> Any:
 
 
 @fused
+def blend(a: Any, alpha: Any, b: Any, beta: Any) -> Any:
+    return a * alpha + b * beta
+
+
+@fused
+def floored(x: Any, floor: Any) -> Any:
+    return np.maximum(x, floor)
+
+
+@fused
 def _given(array: Any, values: Any) -> Any:
     return +values
 

@@ -23,16 +23,12 @@ _SIGNATURES = {"gemm": "eeeiiixpipixpi", "axpy": "ixpipi"}
 
 
 @functools.cache
-def numpy_library() -> ctypes.CDLL:
-    return ctypes.CDLL(importlib.import_module("numpy._core._multiarray_umath").__file__)
-
-
-@functools.cache
 def cblas(name: str, type_code: str = "f") -> Any:
     """A CBLAS routine, or None if numpy was built without it."""
     letter, real = _TYPES[type_code]
+    library = ctypes.CDLL(importlib.import_module("numpy._core._multiarray_umath").__file__)
     for spelling, integer in _SPELLINGS:
-        if routine := getattr(numpy_library(), spelling.format(letter + name), None):
+        if routine := getattr(library, spelling.format(letter + name), None):
             types = {"e": ctypes.c_int, "i": integer, "x": real, "p": ctypes.c_void_p}
             routine.argtypes, routine.restype = [types[code] for code in _SIGNATURES[name]], None
             return routine

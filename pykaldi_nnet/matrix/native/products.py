@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from pykaldi_nnet.matrix.blocks import rounded_up
 from pykaldi_nnet.matrix.device import Array, empty
 from pykaldi_nnet.matrix.native import blocking, panels, pool
 from pykaldi_nnet.matrix.native.tiles import LINE, MOST_ROWS, Tile, best_tile, strip, tile_sums
@@ -21,10 +22,6 @@ _PACKING_COST = 12  # of a right operand, in rows of the product
 
 _ids = struct.Struct("2q").pack
 _Layout = tuple[tuple[int, ...], Any, Any]  # shape, strides or else a tile, and type
-
-
-def _rounded_up(size: int, unit: int) -> int:
-    return size + -size % unit
 
 
 def _even_cut(size: int, most: int, unit: int) -> int:
@@ -62,8 +59,8 @@ def laid_out(matrix: Array, rows: int) -> Panels:
     """A matrix that `suits`, for products with about so many rows."""
     (depth, columns), steps = matrix.shape, _steps((matrix.shape, matrix.strides, matrix.dtype))
     assert steps
-    tile, padded = best_tile(max(rows, MOST_ROWS), columns), _rounded_up(depth, LINE)
-    memory = empty(matrix, _rounded_up(columns, tile.columns) * padded)
+    tile, padded = best_tile(max(rows, MOST_ROWS), columns), rounded_up(depth, LINE)
+    memory = empty(matrix, rounded_up(columns, tile.columns) * padded)
     pointers = panels.right_packer(steps[1] != 1), matrix.ctypes.data, memory.ctypes.data
     head = struct.pack("8q", *pointers, steps[1], max(steps), depth, padded, tile.columns)
     shares = pool.shares(columns, _cores(pool.cores(), LINE * matrix.size), tile.columns)
@@ -78,7 +75,7 @@ def _areas(rows: int, columns: int, tile: Tile, cores: int) -> list[tuple[int, i
 
     def duration(top: int, bottom: int, left: int, right: int) -> int:
         packing = _PACKING_COST * -((top - bottom) // blocking.MAX_BLOCK)
-        height = _rounded_up(bottom - top, tile.rows) + packing
+        height = rounded_up(bottom - top, tile.rows) + packing
         return height * tile.cost(right - left)
 
     ways = [by_row, by_panel] if rows > blocking.MAX_BLOCK else [by_panel, by_row]
@@ -87,7 +84,7 @@ def _areas(rows: int, columns: int, tile: Tile, cores: int) -> list[tuple[int, i
 
 def _term(a: _Layout, b: _Layout, block: int) -> bytes | None:
     (depth, _), tile = b[0], b[1] if isinstance(b[1], Tile) else None
-    a_steps, b_steps = _steps(a), (tile.columns, _rounded_up(depth, LINE)) if tile else _steps(b)
+    a_steps, b_steps = _steps(a), (tile.columns, rounded_up(depth, LINE)) if tile else _steps(b)
     if not (a_steps and b_steps):
         return None
     copied, most = a_steps[1] != 1, blocking.MAX_LAYER

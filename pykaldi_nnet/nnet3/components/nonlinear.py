@@ -10,7 +10,7 @@ from pykaldi_nnet.io.codec import DOUBLE
 from pykaldi_nnet.io.fields import field
 from pykaldi_nnet.matrix import activations
 from pykaldi_nnet.matrix.device import Array, namespace, to_host
-from pykaldi_nnet.matrix.fusion import Kernel, fused
+from pykaldi_nnet.matrix.fusion import Kernel, floored, fused
 from pykaldi_nnet.matrix.reductions import column_dot, column_sum
 from pykaldi_nnet.nnet3.component import Call, Property, SameDim
 from pykaldi_nnet.nnet3.declare import COUNT, NON_NEGATIVE, SUMS, option, require_multiple, unless
@@ -222,11 +222,6 @@ class TanhComponent(_Saturating):
         activations.tanh(x, out=y)
 
 
-@fused
-def _relu(x: Any) -> Any:
-    return np.maximum(x, 0)
-
-
 class RectifiedLinearComponent(_Repairable):
     """Units that are nearly always off or on are repaired; blocks share their statistics."""
 
@@ -236,7 +231,7 @@ class RectifiedLinearComponent(_Repairable):
         return _BASIC | Property.PROPAGATE_IN_PLACE | blocks
 
     def forward(self, x: Array, y: Array, call: Call) -> None:
-        _relu(x, out=y)
+        floored(x, 0.0, out=y)
 
     @fused
     @staticmethod

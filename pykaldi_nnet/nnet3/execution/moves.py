@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from pykaldi_nnet.matrix.blocks import row_blocks
 from pykaldi_nnet.matrix.device import Array
-from pykaldi_nnet.matrix.fusion import accumulate, assign, assign_scaled, fused, plus_scaled
+from pykaldi_nnet.matrix.fusion import accumulate, assign, assign_scaled, blend, plus_scaled
 from pykaldi_nnet.matrix.row_lists import run_sums
 from pykaldi_nnet.nnet3.execution.memory import View
 
@@ -37,13 +37,8 @@ def _add_scaled(destination: Array, source: Array, alpha: float) -> None:
     plus_scaled(destination, source, alpha, out=destination)
 
 
-@fused
-def _blend(a: Any, alpha: Any, b: Any, beta: Any) -> Any:
-    return alpha * a + beta * b
-
-
 def _copy_sum(destination: Array, *terms: Any) -> None:
-    _blend(*terms, out=destination)
+    blend(*terms, out=destination)
 
 
 _COPIES, _ADDITIONS = (assign, assign_scaled), (accumulate, _add_scaled)

@@ -11,6 +11,7 @@ from typing import Generic, NamedTuple
 import numpy as np
 
 from pykaldi_nnet.logs import log
+from pykaldi_nnet.matrix.blocks import rounded_up
 from pykaldi_nnet.nnet3.compiler.context import simple_context, true_period
 from pykaldi_nnet.nnet3.inference.options import BatchOptions, ChunkOptions
 from pykaldi_nnet.nnet3.inference.reach import UNUSED, is_recurrent, reach
@@ -20,10 +21,6 @@ from pykaldi_nnet.nnet3.network import Nnet
 
 _FREE_CHUNK_FRAMES = 384  # where any length gives the same result
 _MIN_PADDED_FRAMES = 32
-
-
-def _rounded_up(value: int, unit: int) -> int:
-    return value + -value % unit
 
 
 class Span(NamedTuple, Generic[U]):
@@ -50,14 +47,14 @@ def windows(spans: Iterable[Span[U]], shape: Shape, period: int) -> Iterator[Tas
             features[first : first + frames] = utterance.frames(start - shape.left, frames)
             pieces.append(Piece(utterance, slice(used, used + count)))
             start, left_over = start + count * shape.step, left_over - count
-            used += _rounded_up(frames, period) // shape.step
+            used += rounded_up(frames, period) // shape.step
             if used >= shape.outputs:
                 yield Task(shape, features, pieces, most=1)
                 pieces, used = [], 0
     if pieces:
         # One of four lengths in each octave, so that later calls can reuse its computation.
         count = pieces[-1].rows.stop
-        count = _rounded_up(count, 1 << max(count.bit_length() - 3, 3))
+        count = rounded_up(count, 1 << max(count.bit_length() - 3, 3))
         last = shape._replace(outputs=min(count, shape.outputs))
         yield Task(last, features[: last.frames], pieces, most=1)
 
@@ -70,7 +67,7 @@ class Chunker:
         self._step = options.frame_subsampling_factor
         self._period = math.lcm(self._step, nnet.modulus)
         self._context, self._reach = simple_context(nnet), reach(nnet)
-        frames = _rounded_up(options.frames_per_chunk, self._period)
+        frames = rounded_up(options.frames_per_chunk, self._period)
         if frames != options.frames_per_chunk:
             log.info(
                 "Increasing --frames-per-chunk from %d to %d, a multiple of the subsampling "
@@ -84,13 +81,13 @@ class Chunker:
         """`frames` is the best length for a task that has a batch to itself."""
         free, (left, right) = self._cuts_are_free(), self._margins(False, False)
         if free and "ivector" not in self._nnet.input_names:
-            outputs = _rounded_up(max(frames, 4 * (left + right)), self._period) // self._step
+            outputs = rounded_up(max(frames, 4 * (left + right)), self._period) // self._step
             spans = (Span(utterance, 0, self.outputs(utterance)) for utterance in utterances)
             yield from windows(spans, Shape(left, outputs, right, self._step), self._period)
             return
         # An i-vector that is fixed, and read alike by all frames, leaves the cuts free too.
         free = free and reach(self._nnet, "ivector", pinned=UNUSED) == UNUSED
-        longer = _rounded_up(_FREE_CHUNK_FRAMES, self._period) // self._step
+        longer = rounded_up(_FREE_CHUNK_FRAMES, self._period) // self._step
         for utterance in utterances:
             yield from self._chunks(
                 utterance, longer if free and not utterance.period else self._size
