@@ -20,15 +20,28 @@ pytestmark = pytest.mark.skipif(not KALDI, reason="needs KALDI_PREFIX")
 
 NAMES = [name for name in (*STANDARD, *OTHERS, *ARCHITECTURES) if not name.endswith("rbm")]
 FORWARD = [name for name in NAMES if name.endswith(("forward", "compute"))]
+SENSITIVE = "attention-train", "cnn-train", "gru-train"
+
+
+def make_inputs(folder, nonlinearity):
+    """Our tools make them, since Kaldi's shuffling ignores its seed and would vary the test."""
+    made = Inputs(folder, replace(SIZES["odd"], frames=3000), ROOT / "bin")
+    for network in example_shapes(made.size):
+        config = made.path(f"{network}.config")
+        text = re.sub(RANDOM_PARTS, r"\1=0", config.read_text())
+        config.write_text(text.replace("RectifiedLinear", nonlinearity))
+    return made
+
+
+@pytest.fixture(scope="module")
+def smooth_inputs(tmp_path_factory):
+    """Rounding can switch a ReLU, which moves a gradient by far more than the rounding."""
+    return make_inputs(tmp_path_factory.mktemp("smooth"), "Tanh")
 
 
 @pytest.fixture(scope="module")
 def inputs(tmp_path_factory):
-    size = replace(SIZES["odd"], frames=3000)
-    made = Inputs(tmp_path_factory.mktemp("large"), size, Path(KALDI, "bin"))
-    for network in example_shapes(size):
-        config = made.path(f"{network}.config")
-        config.write_text(re.sub(RANDOM_PARTS, r"\1=0", config.read_text()))
+    made = make_inputs(tmp_path_factory.mktemp("large"), "RectifiedLinear")
     xvector = pk.load(made.path("xvector.raw"))  # without statistics, Kaldi would draw them
     variances = (item for item in xvector.weights().items() if item[0].endswith(".variance"))
     xvector.set_weights({name: np.linspace(1, 2, len(old)) for name, old in variances})
@@ -37,7 +50,7 @@ def inputs(tmp_path_factory):
 
 
 def run_both(inputs, command):
-    for side, tools in ("ours", ROOT / "bin"), ("kaldi", inputs.tools):
+    for side, tools in ("ours", ROOT / "bin"), ("kaldi", Path(KALDI, "bin")):
         measure(f"export OMP_NUM_THREADS=2; {command}".replace("SIDE", side), tools, inputs.folder)
     return inputs.folder / "ours", inputs.folder / "kaldi"
 
@@ -52,7 +65,8 @@ def test_outputs(inputs, name):
 
 
 @pytest.mark.parametrize("name", [name for name in NAMES if name not in FORWARD])
-def test_training_moves_the_weights_alike(inputs, name):
+def test_training_moves_the_weights_alike(request, name):
+    inputs = request.getfixturevalue("smooth_inputs" if name in SENSITIVE else "inputs")
     network, command = name.split("-")[0], inputs.command(name, out="SIDE")
     if command.startswith("nnet3-train"):
         start, egs = f"{network}.raw", f"ark:{network}.egs"
